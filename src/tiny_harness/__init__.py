@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from tiny_harness.agent.models.protocol import ContextTooLong, Model, ModelError, ModelRequest
     from tiny_harness.agent.plugins.plugin import Plugin
     from tiny_harness.agent.tools.results import from_untrusted
-    from tiny_harness.agent.tools.tool import ToolError, ToolUse
+    from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolError, ToolUse
     from tiny_harness.config import Settings
     from tiny_harness.errors import ConfigError, HarnessError
     from tiny_harness.harness import Harness, harnesses_lifespan
@@ -26,6 +26,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelRequest",
+    "OutcomeUnknown",
     "Plugin",
     "Reply",
     "RouteOptions",
@@ -47,7 +48,7 @@ _MODULES = {
     "agent.models.protocol": ("ContextTooLong", "Model", "ModelError", "ModelRequest"),
     "agent.plugins.plugin": ("Plugin",),
     "agent.tools.results": ("from_untrusted",),
-    "agent.tools.tool": ("ToolError", "ToolUse"),
+    "agent.tools.tool": ("OutcomeUnknown", "ToolError", "ToolUse"),
     "config": ("Settings",),
     "errors": ("ConfigError", "HarnessError"),
     "harness": ("Harness", "harnesses_lifespan"),

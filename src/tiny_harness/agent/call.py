@@ -11,10 +11,10 @@ from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UP
 from tiny_harness.agent.open_call import OpenCall
 from tiny_harness.agent.tools.arguments import parse_arguments
 from tiny_harness.agent.tools.tool import (
+    OutcomeUnknown,
     Tool,
     ToolDenied,
     ToolError,
-    ToolInterrupted,
     ToolUnavailable,
     ToolUse,
 )
@@ -111,7 +111,7 @@ async def _run(call: OpenCall, tool: Tool, use: ToolUse) -> tuple[Outcome, str]:
             text = text if tool.trusted else call.untrusted(text)
         except ToolError as error:
             outcome, text = _outcome_of(error), call.untrusted(str(error))
-            interrupted = isinstance(error, ToolInterrupted)
+            interrupted = isinstance(error, OutcomeUnknown)
             if isinstance(error, ToolUnavailable) or (interrupted and tool.idempotent):
                 await call.retry(in_doubt=False)
             elif interrupted:

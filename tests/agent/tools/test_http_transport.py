@@ -9,7 +9,7 @@ import pytest
 from tests.support.providers import serving
 from tests.support.tools import offered, use_tool
 from tiny_harness.agent.tools import servers
-from tiny_harness.agent.tools.tool import ToolInterrupted
+from tiny_harness.agent.tools.tool import OutcomeUnknown
 from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.config import Settings
 
@@ -73,7 +73,7 @@ ANSWERS_THAT_SAY_NOTHING = {
 async def test_a_call_that_arrived_and_got_no_result_may_have_had_its_effect(answer, monkeypatch):
     monkeypatch.setattr(servers, "MAX_MESSAGE_BYTES", 1000)
     async with shop(answer) as toolbox:
-        with pytest.raises(ToolInterrupted, match="MCP server shop"):
+        with pytest.raises(OutcomeUnknown, match="MCP server shop"):
             await use_tool(toolbox, "refund")
 
 

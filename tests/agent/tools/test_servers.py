@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.process import is_alive, until
 from tests.support.tools import MCP_SERVER, STDIO, use_tool
-from tiny_harness.agent.tools.tool import ToolError, ToolInterrupted, ToolUnavailable
+from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolError, ToolUnavailable
 from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.config import Settings
 from tiny_harness.errors import HarnessError
@@ -62,7 +62,7 @@ async def test_one_session_carries_results_errors_keys_and_large_answers(transpo
         assert refusal.type is ToolError
 
         async def hang():
-            with pytest.raises(ToolInterrupted, match="no answer within 3 s"):
+            with pytest.raises(OutcomeUnknown, match="no answer within 3 s"):
                 await use_tool(toolbox, "hang")
 
         async with anyio.create_task_group() as tasks:
@@ -89,7 +89,7 @@ async def test_a_server_sees_only_its_own_secrets_and_its_output_is_logged_redac
 async def test_a_dead_server_is_launched_again_and_what_it_left_behind_is_ended(tmp_path):
     async with open_toolbox(Settings(mcp={"shop": STDIO})) as toolbox:
         first = [psutil.Process(pid) for pid in json.loads(await use_tool(toolbox, "dig_in"))["pids"]]
-        with pytest.raises(ToolInterrupted, match="MCP server shop: its process ended"):
+        with pytest.raises(OutcomeUnknown, match="MCP server shop: its process ended"):
             await use_tool(toolbox, "crash", path=str(tmp_path / "effects"))
         second = [psutil.Process(pid) for pid in json.loads(await use_tool(toolbox, "dig_in"))["pids"]]
     until(lambda: not any(map(is_alive, first + second)))
@@ -109,7 +109,7 @@ async def test_an_http_server_that_is_down_gets_no_call_and_is_used_again_when_i
     with http_server() as url:
         async with open_toolbox(Settings(mcp={"shop": {"url": url, "token_env": "SHOP_TOKEN"}})) as toolbox:
             server = psutil.Process(json.loads(await use_tool(toolbox, "about"))["pid"])
-            with pytest.raises(ToolInterrupted):
+            with pytest.raises(OutcomeUnknown):
                 await use_tool(toolbox, "crash", path=str(tmp_path / "effects"))
             until(lambda: not is_alive(server))
             for _ in range(2):

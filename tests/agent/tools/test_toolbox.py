@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from tests.support.tools import offered, use_tool
 from tiny_harness.agent.plugins.plugin import Plugin
-from tiny_harness.agent.tools.tool import ToolDenied, ToolError, ToolInterrupted, ToolUse
+from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolDenied, ToolError, ToolUse
 from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError
@@ -93,7 +93,7 @@ async def test_a_function_that_overruns_is_interrupted():
 
     async with open_toolbox(Settings(tools={"timeout": 0.05}), [block, hang]) as toolbox:
         for name in ("block", "hang"):
-            with pytest.raises(ToolInterrupted, match=r"within 0\.05 s"):
+            with pytest.raises(OutcomeUnknown, match=r"within 0\.05 s"):
                 await use_tool(toolbox, name)
     release.set()
 

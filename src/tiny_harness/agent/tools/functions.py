@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from tiny_harness.agent.tools.arguments import invalid_arguments
-from tiny_harness.agent.tools.tool import Tool, ToolInterrupted, ToolUse
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolUse
 from tiny_harness.errors import ConfigError
 
 Function = Callable[..., object]
@@ -35,7 +35,7 @@ class Runner:
             else:
                 result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)
             return await result if inspect.isawaitable(result) else result
-        raise ToolInterrupted(f"No answer within {self._timeout:g} s.")
+        raise OutcomeUnknown(f"No answer within {self._timeout:g} s.")
 
 
 def function_tool(function: Function, runner: Runner, source: str | None = None) -> Tool:

@@ -19,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from pydantic_core import to_json
 
 from tiny_harness.agent.tools.stdio import MAX_MESSAGE_BYTES, StdioServer
-from tiny_harness.agent.tools.tool import Tool, ToolError, ToolInterrupted, ToolUnavailable, ToolUse
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.errors import root_cause
@@ -88,7 +88,7 @@ class McpServer:
                 session.over.set()
             raise kind(f"MCP server {self._name}: {self._describe(error)}") from error
         except Exception as error:
-            raise ToolInterrupted(f"MCP server {self._name} gave an answer that cannot be read.") from error
+            raise OutcomeUnknown(f"MCP server {self._name} gave an answer that cannot be read.") from error
         if result.is_error:
             raise ToolError(_text_of(result) or "The tool failed and gave no reason.")
         return _text_of(result)
@@ -173,7 +173,7 @@ class McpServer:
 class _Status(httpx2.RequestError):
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"it answered HTTP {response.status_code} {response.reason_phrase}".rstrip())
-        self.kind = _REFUSALS.get(response.status_code, ToolInterrupted)
+        self.kind = _REFUSALS.get(response.status_code, OutcomeUnknown)
 
 
 async def _keep_status(session: _Session, response: httpx2.Response) -> None:
@@ -190,11 +190,11 @@ def _kind_of(error: MCPError) -> type[ToolError]:
             return kind
         case MCPError(__cause__=httpx2.ConnectError() | httpx2.ConnectTimeout() as cause):
             # A GET is an attempt to resume the answer, so the call itself had arrived.
-            return ToolUnavailable if cause.request.method == "POST" else ToolInterrupted
+            return ToolUnavailable if cause.request.method == "POST" else OutcomeUnknown
         case SessionNotFoundError():
             return ToolUnavailable
         case RequestTimeoutError() | MCPError(code=types.CONNECTION_CLOSED | types.PARSE_ERROR):
-            return ToolInterrupted
+            return OutcomeUnknown
         case _:
             return ToolError
 

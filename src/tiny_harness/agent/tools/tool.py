@@ -46,8 +46,8 @@ class ToolDenied(ToolError):
     """A hook vetoed the call, and the tool did not run."""
 
 
-class ToolInterrupted(ToolError):
-    """The call was sent and no answer came, so it may have had its effect."""
+class OutcomeUnknown(ToolError):
+    """The call may have had its effect, and nobody can tell. A Python tool raises this to say so."""
 
 
 class ToolUnavailable(ToolError):
