@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+from collections.abc import Iterable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 APIS = ("responses", "chat_completions", "messages")
 PATHS = dict(zip(("/v1/responses", "/v1/chat/completions", "/v1/messages"), APIS, strict=True))
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+PARAMETER = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 @dataclass
@@ -31,14 +34,20 @@ class Fail:
     message: str = "something went wrong"
     code: str | None = None
     headers: dict = field(default_factory=dict)
+    body: object = None
+    """The whole JSON body, in place of one made from `message` and `code`."""
 
 
 @dataclass
 class Events:
-    """Sent as they are. A string is sent as the event's data."""
+    """Sent as they are, and they may never end. A string is an event's data; bytes get no framing."""
 
-    events: list
+    events: Iterable
     pause: float = 0
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    then: str = "end"
+    """After the last event: "end" the body, "drop" the connection, or "hang"."""
 
 
 @dataclass
@@ -46,6 +55,7 @@ class Request:
     api: str
     headers: dict
     body: dict
+    port: int
 
     @property
     def key(self):
@@ -118,7 +128,9 @@ class FakeProvider:
 
     def answer(self, http):
         body = json.loads(http.rfile.read(int(http.headers["content-length"])))
-        request = Request(PATHS[http.path], {k.lower(): v for k, v in http.headers.items()}, body)
+        request = Request(
+            PATHS[http.path], {k.lower(): v for k, v in http.headers.items()}, body, http.client_address[1]
+        )
         self.requests.append(request)
         try:
             require(request.headers["content-type"] == "application/json", "the body must be JSON")
@@ -136,7 +148,7 @@ class FakeProvider:
 
     def _send_failure(self, http, fail):
         error = {"type": "invalid_request_error", "message": fail.message, "code": fail.code}
-        payload = json.dumps({"type": "error", "error": error}).encode()
+        payload = json.dumps({"type": "error", "error": error} if fail.body is None else fail.body).encode()
         http.send_response(fail.status)
         for name, value in {"content-type": "application/json", **fail.headers}.items():
             http.send_header(name, value)
@@ -144,32 +156,33 @@ class FakeProvider:
         http.end_headers()
         http.wfile.write(payload)
 
+    def _events_of(self, request, say):
+        events = list(getattr(self, f"_say_{request.api}")(request.body, say))
+        if say.breaks:
+            first = json.dumps(pieces(say.text)[0])
+            events = events[: next(i for i, event in enumerate(events) if first in json.dumps(event)) + 1]
+        if say.breaks == "error":
+            events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
+        return Events(events, then=say.breaks if say.breaks in ("drop", "hang") else "end")
+
     def _send_stream(self, http, request, turn):
-        http.send_response(200)
-        http.send_header("content-type", "text/event-stream")
+        turn = turn if isinstance(turn, Events) else self._events_of(request, turn)
+        http.send_response(turn.status)
+        for name, value in {"content-type": "text/event-stream", **turn.headers}.items():
+            http.send_header(name, value)
         http.send_header("transfer-encoding", "chunked")
         http.end_headers()
-        breaks = getattr(turn, "breaks", None)
-        if isinstance(turn, Events):
-            events = turn.events
-        else:
-            events = list(getattr(self, f"_say_{request.api}")(request.body, turn))
-        if breaks:
-            first = json.dumps(pieces(turn.text)[0])
-            events = events[: next(i for i, event in enumerate(events) if first in json.dumps(event)) + 1]
-        if breaks == "error":
-            events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
-        for event in events:
-            name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-            data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+        for event in turn.events:
+            data = event if isinstance(event, bytes) else framed(event)
             http.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
-            self.closing.wait(getattr(turn, "pause", 0))
-        if breaks == "hang":
+            if self.closing.wait(turn.pause):
+                break
+        if turn.then == "hang":
             self.closing.wait(60)
-        if breaks in ("drop", "hang"):
-            http.close_connection = True
-        else:
+        if turn.then == "end":
             http.wfile.write(b"0\r\n\r\n")
+        else:
+            http.close_connection = True
 
     def _new_calls(self, body, turn, prefix):
         for index, (name, arguments) in enumerate(turn.calls):
@@ -252,8 +265,11 @@ class FakeProvider:
                 require(NAME.fullmatch(call["function"]["name"]), "bad function name")
                 require(0 < len(call["id"]) <= 40, "bad call id")
                 require(is_json_object(call["function"]["arguments"]), "arguments must be a JSON object")
-                signature = self._thought_signature() if self._was_reasoned(body, call["id"]) else None
-                require(call.get("extra_content") == signature, "missing or foreign thought_signature")
+                extra = call.get("extra_content")
+                if self._was_reasoned(body, call["id"]):
+                    require(extra == self._thought_signature(), "the thought signature was dropped")
+                else:
+                    require(extra in (None, NO_SIGNATURE), "Corrupted thought signature.")
                 open_calls.append(call["id"])
             previous = role
         require(not open_calls, "tool_calls must be followed by tool messages")
@@ -288,6 +304,7 @@ class FakeProvider:
         require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 blocks with cache_control")
         for tool in body.get("tools", []):
             check_tool(tool["name"], tool["input_schema"])
+            check_parameter_names(tool["input_schema"])
         for position, message in enumerate(body["messages"]):
             blocks = message["content"]
             require(blocks, "messages must have non-empty content")
@@ -356,6 +373,11 @@ def chunk(delta, finish_reason=None):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}], "usage": None}
 
 
+def framed(event):
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
 def pieces(text):
     return [text[start : start + 8] for start in range(0, len(text), 8)]
 
@@ -365,6 +387,11 @@ def is_json_object(text):
         return isinstance(json.loads(text), dict)
     except ValueError:
         return False
+
+
+def check_parameter_names(schema):
+    problem = f"input_schema.properties: Property keys should match pattern '^{PARAMETER.pattern}$'"
+    require(all(map(PARAMETER.fullmatch, schema["properties"])), problem)
 
 
 def check_tool(name, schema):

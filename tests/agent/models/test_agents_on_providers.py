@@ -87,14 +87,16 @@ async def test_the_retry_of_a_broken_stream_replaces_its_partial_text(start):
     assert shown[-1] == "Your refund is on its way."
 
 
-@each_api
-async def test_a_prompt_that_is_too_long_is_compacted_and_sent_again(start, api):
+@pytest.mark.parametrize(
+    ("api", "words"), [*((api, "prompt is too long") for api in APIS), ("chat_completions", "Fehler 1261")]
+)
+async def test_a_prompt_that_is_too_long_is_compacted_and_sent_again(start, api, words):
     def small_window(request):
         sent = json.dumps(request.body)
         if "tools" not in request.body:
             return "The customer told a long story."
         if "Question two" in sent and sent.count("story ") > 1000:
-            return Fail(400, "prompt is too long", "context_length_exceeded")
+            return Fail(400, words)
         return Say("Noted.", think=True)
 
     with fake_provider(small_window) as server:

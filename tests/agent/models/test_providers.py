@@ -1,55 +1,26 @@
-"""Each API, through its SDK, against a server that refuses what the provider would."""
+"""Each API against a server that refuses what the provider would."""
 
 import json
 import socket
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from email.utils import formatdate
 
 import anyio
 import pytest
-from pydantic import TypeAdapter
+from anyio.abc import SocketAttribute
 
+from tests.agent.models.talking import HELLO, LOOKUP, each_api, end, fragment, talking, with_results
 from tests.support.providers import APIS, Events, Fail, Say, chunk, fake_provider
 from tiny_harness.agent.models import open_model
-from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
+from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
+from tiny_harness.concurrency import racing
 from tiny_harness.config.settings import Settings
 from tiny_harness.errors import ConfigError
 from tiny_harness.task.transcript import Reply, ToolCall, ToolResult, Usage, UserMessage
 from tiny_harness.telemetry.redaction import add_secrets
-
-LOOKUP = ToolSpec("lookup", "Finds an order.", {"type": "object", "properties": {"id": {"type": "integer"}}})
-HELLO = UserMessage("Hello")
-STORED = TypeAdapter(Reply)
-
-each_api = pytest.mark.parametrize("api", APIS)
-
-
-@pytest.fixture(autouse=True)
-def no_ambient_keys(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-
-
-@asynccontextmanager
-async def talking(api, *turns, **settings):
-    with fake_provider(*turns) as server:
-        async with open_model(Settings(**server.section(api, **settings))) as model:
-
-            async def ask(
-                *messages, instructions="Be brief.", tools=(LOOKUP,), emit=lambda _: None, **choices
-            ):
-                reply = await model(ModelRequest(instructions, messages or [HELLO], tools, emit, **choices))
-                return STORED.validate_json(STORED.dump_json(reply))
-
-            yield server, ask
-
-
-def with_results(reply):
-    return [reply, *(ToolResult(call.id, call.name, "found") for call in reply.calls)]
 
 
 def holds_reasoning(request):
@@ -82,8 +53,10 @@ async def test_parallel_calls_go_back_with_their_reasoning_and_results(api):
 async def test_the_server_does_refuse_dropped_reasoning_and_bad_tools(api):
     async with talking(api, Say(calls=[("lookup", {})], think=True)) as (_, ask):
         reply = await ask()
+        calls = tuple(replace(call, opaque=None) for call in reply.calls)
+        bare = replace(reply, calls=calls, opaque={api: {"seal": reply.opaque[api]["seal"]}})
         with pytest.raises(ModelError, match=r"missing|dropped"):
-            await ask(HELLO, *with_results(replace(reply, opaque=None)))
+            await ask(HELLO, *with_results(bare))
         for tool in (replace(LOOKUP, name="orders.lookup"), replace(LOOKUP, parameters={"type": "object"})):
             with pytest.raises(ModelError, match="400"):
                 await ask(tools=[tool])
@@ -199,17 +172,6 @@ async def test_an_effort_that_anthropic_lacks_becomes_its_lowest(effort, thinkin
     assert (body["output_config"], body.get("thinking")) == ({"effort": "low"}, thinking)
 
 
-async def test_the_output_limit_is_renamed_for_a_server_that_asks():
-    refusal = Fail(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
-    async with talking("chat_completions", refusal, "Yes.", max_output_tokens=50) as (server, ask):
-        await ask()
-    assert server.requests[1].body["max_completion_tokens"] == 50
-
-
-def fragment(name=None, arguments=None, **fields):
-    return chunk({"tool_calls": [{**fields, "function": {"name": name, "arguments": arguments}}]})
-
-
 ONE, TWO = '{"id": 1}', '{"id": 2}'
 STREAMED_CALLS = {
     "both at index 0": [fragment("a", ONE, index=0, id="x"), fragment("a", TWO, index=0, id="y")],
@@ -219,6 +181,19 @@ STREAMED_CALLS = {
     "interleaved": [
         *(fragment("a", ONE[:4], index=0, id="x"), fragment("a", TWO[:4], index=1, id="y")),
         *(fragment(None, ONE[4:], index=0), fragment(None, TWO[4:], index=1)),
+    ],
+    "all the arguments so far in each piece": [
+        *(fragment("a", ONE[:stop], index=0, id="x") for stop in (3, 6, 9, 9)),
+        *(fragment("a", TWO[:stop], index=1, id="y") for stop in (1, 9)),
+    ],
+    "the whole call once more at its end": [
+        *(fragment("a", ONE[:4], index=0, id="x"), fragment(None, ONE[4:], index=0)),
+        *(fragment(None, ONE, index=0), fragment("a", TWO, index=1, id="y"), fragment("a", TWO, index=1)),
+    ],
+    "an empty object first": [
+        *(fragment("a", "{}", index=0, id="x"), fragment(None, ONE, index=0)),
+        *(fragment("a", "{}", index=1, id="y"), fragment(None, TWO[:4], index=1)),
+        fragment(None, TWO[4:], index=1),
     ],
     "name repeated, or a new id for each piece": [
         *(fragment("a", ONE[:4], index=0, id="x"), fragment("a", ONE[4:], index=0, id="x")),
@@ -231,6 +206,13 @@ STREAMED_CALLS = {
 async def test_two_streamed_calls_stay_two_however_a_server_numbers_them(style):
     async with talking("chat_completions", Events([*STREAMED_CALLS[style], chunk({}, "stop")])) as (_, ask):
         assert [(call.name, call.arguments) for call in (await ask()).calls] == [("a", ONE), ("a", TWO)]
+
+
+@pytest.mark.parametrize("parts", [(ONE, TWO), ('{"id": ', "{}", "}"), ('{"note": "', "{}")])
+async def test_arguments_that_do_not_repeat_each_other_are_never_guessed_at(parts):
+    turn = Events([*(fragment("a", part, id="x") for part in parts), chunk({}, "tool_calls")])
+    async with talking("chat_completions", turn) as (_, ask):
+        assert [call.arguments for call in (await ask()).calls] == ["".join(parts)]
 
 
 async def test_a_compatible_server_gets_its_own_reasoning_and_call_ids_back():
@@ -262,7 +244,7 @@ async def test_an_answer_that_keeps_streaming_may_outlast_the_timeout():
 
 async def test_a_model_that_only_pings_while_it_thinks_is_not_silent():
     answer = {"type": "content_block_start", "content_block": {"type": "text", "text": "Yes."}}
-    thinking = Events([*[{"type": "ping"}] * 50, answer, {"type": "message_stop"}], pause=0.05)
+    thinking = Events([*[{"type": "ping"}] * 50, answer, *end("messages")], pause=0.05)
     async with talking("messages", thinking, timeout=2) as (_, ask):
         assert (await ask()).text == "Yes."
 
@@ -275,19 +257,20 @@ async def test_an_event_that_is_not_json_can_be_retried():
 
 
 @pytest.mark.parametrize(
-    ("code", "kind", "retryable"),
+    ("code", "too_long", "retryable"),
     [
-        ("server_error", ModelError, True),
-        ("invalid_prompt", ModelError, False),
-        ("context_length_exceeded", ContextTooLong, False),
+        ("server_error", False, True),
+        ("never_seen_before", False, True),
+        ("invalid_prompt", False, False),
+        ("context_length_exceeded", True, False),
     ],
 )
-async def test_a_failed_response_is_judged_by_its_code(code, kind, retryable):
+async def test_a_failed_response_is_judged_by_its_code(code, too_long, retryable):
     failed = {"type": "response.failed", "response": {"error": {"code": code, "message": "No luck."}}}
     async with talking("responses", Events([failed])) as (_, ask):
         with pytest.raises(ModelError, match="No luck") as caught:
             await ask()
-    assert (type(caught.value), caught.value.retryable) == (kind, retryable)
+    assert (isinstance(caught.value, ContextTooLong), caught.value.retryable) == (too_long, retryable)
 
 
 @each_api
@@ -313,22 +296,6 @@ async def test_failures_are_sorted_into_retry_and_give_up(api):
                 await ask()
             assert (caught.value.retryable, caught.value.retry_after) == (retryable, retry_after)
     assert len(server.requests) == len(cases)
-
-
-@each_api
-async def test_every_way_of_saying_too_long_asks_for_compaction(api):
-    ways = [
-        Fail(400, "Too much.", "context_length_exceeded"),
-        Fail(400, "prompt is too long: 210000 tokens > 200000 maximum"),
-        Fail(400, "This model's maximum context length is 4096 tokens."),
-        Fail(500, "the request exceeds the available context size, try increasing it"),
-        Fail(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
-        Fail(413, "Request exceeds the maximum allowed number of bytes."),
-    ]
-    async with talking(api, *ways) as (_, ask):
-        for _ in ways:
-            with pytest.raises(ContextTooLong):
-                await ask()
 
 
 @each_api
@@ -399,20 +366,22 @@ async def main():
         before = set(sys.modules)
         await model(ModelRequest("", [UserMessage("Hello")], [], lambda text: None))
         late = [m for m in set(sys.modules) - before if m.split(".")[0] not in sys.stdlib_module_names]
-        print(json.dumps([late, sorted({"openai", "anthropic"} & before)]))
+        print(json.dumps(late))
 
 anyio.run(main)
 """
 
 
-@pytest.mark.parametrize(("api", "sdk"), [("responses", "openai"), ("messages", "anthropic")])
-def test_only_the_configured_sdk_is_imported_and_all_of_it_before_the_first_call(api, sdk):
+def test_the_first_call_does_not_stall_on_an_import():
     with fake_provider("Hello.") as server:
-        output = subprocess.check_output([sys.executable, "-c", FIRST_CALL, json.dumps(server.section(api))])
-    assert json.loads(output) == [[], [sdk]]
+        output = subprocess.check_output(
+            [sys.executable, "-c", FIRST_CALL, json.dumps(server.section("responses"))]
+        )
+    assert json.loads(output) == []
 
 
 FACTORIES = """
+import socket
 from tiny_harness.task.transcript import Reply
 
 async def echo(request):
@@ -426,6 +395,11 @@ def broken():
 
 def empty():
     pass
+
+def slow():
+    with socket.create_connection(ADDRESS, timeout=10) as gate:
+        gate.recv(1)
+    return echo
 """
 
 
@@ -445,3 +419,16 @@ async def test_a_factory_supplies_the_model_and_its_mistakes_are_named(tmp_path)
         with pytest.raises(ConfigError, match=problem):
             async with using(name):
                 pass
+
+
+async def test_the_event_loop_runs_on_while_a_factory_loads(tmp_path):
+    async def open_the_gate(connection):
+        async with connection:
+            await connection.send(b"!")
+
+    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as gate:
+        address = gate.extra(SocketAttribute.local_address)
+        (tmp_path / "mine.py").write_text(f"{FACTORIES}\nADDRESS = {address}\nslow()")
+        settings = Settings(model={"factory": f"{tmp_path}/mine.py:slow"})
+        async with racing(lambda: gate.serve(open_the_gate)), open_model(settings) as model:
+            assert await model(ModelRequest("", [HELLO], [], print)) == Reply("Hello")

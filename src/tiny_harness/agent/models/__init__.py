@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def open_model(settings: "Settings") -> AsyncGenerator[Model]:
-    """Does the slow work (imports, certificates) here and off the event loop, so that no call has to."""
+    """Does the slow work (a factory, certificates) here and off the event loop, so that no call has to."""
     if settings.model:
-        yield _from_factory(settings.label, settings.model.factory)
+        # A stop does not wait for a factory that is still loading.
+        yield await anyio.to_thread.run_sync(
+            _from_factory, settings.label, settings.model.factory, abandon_on_cancel=True
+        )
     elif settings.provider:
         from tiny_harness.agent.models.provider import Provider
 

@@ -1,48 +1,65 @@
 """The Chat Completions API, as OpenAI defines it and as compatible servers bend it."""
 
-import json
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterator
 
 from pydantic import JsonValue
 
-from tiny_harness.agent.models.dialect import Prompt, number_at, object_at, objects_at, text_at, without_empty
+from tiny_harness.agent.models.call_fragments import PartialCall, add_fragment
+from tiny_harness.agent.models.dialect import Prompt, without_empty
+from tiny_harness.agent.models.endings import ending, later_reason
+from tiny_harness.agent.models.events import DONE
+from tiny_harness.agent.models.failures import failure
 from tiny_harness.agent.models.history import Turn
-from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, Usage
+from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
+from tiny_harness.agent.models.output import Output
+from tiny_harness.agent.models.quirks import Quirk
+from tiny_harness.task.transcript import JsonObject, Reply, Usage
 
 NAME: str = "chat_completions"
 PATH: str = "/chat/completions"
 BINDS_PREFIX: bool = False
+QUIRKS: Quirk = Quirk.NO_USER_AFTER_TOOL
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_GROWING_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_NO_SIGNATURE: JsonObject = {
+    "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+}
+"""What Google documents for a call that Gemini did not make."""
 
 
 def write(prompt: Prompt) -> dict[str, object]:
+    quirks = prompt.quirks
     system = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
-    # Local servers know only the older name. OpenAI's reasoning models refuse it, and say so.
-    limit = "max_completion_tokens" if prompt.plain else "max_tokens"
+    limit = "max_completion_tokens" if Quirk.MAX_COMPLETION_TOKENS in quirks else "max_tokens"
     return without_empty(
         {
             "model": prompt.model,
             "tools": [{"type": "function", "function": tool} for tool in prompt.tools],
-            "messages": [*system, *(message for turn in prompt.turns for message in _messages(turn))],
+            "messages": [*system, *(message for turn in prompt.turns for message in _messages(turn, quirks))],
             "reasoning_effort": prompt.effort,
             limit: prompt.max_output_tokens,
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": None if Quirk.NO_STREAM_OPTIONS in quirks else {"include_usage": True},
         }
     )
 
 
-def _messages(turn: Turn) -> Iterator[JsonObject]:
+def _messages(turn: Turn, quirks: Quirk) -> Iterator[JsonObject]:
     if isinstance(turn, str):
         yield {"role": "user", "content": turn}
         return
-    message: JsonObject = {**turn.kept, "role": "assistant", "content": turn.text or None}
+    text = text_at(turn.kept, "content") + turn.text
+    nothing = "" if Quirk.NO_NULL_CONTENT in quirks else None
+    message: JsonObject = {**turn.kept, "role": "assistant", "content": text or nothing}
+    if Quirk.REASONING_IN_EVERY_TURN in quirks and Quirk.NO_REASONING_BACK not in quirks:
+        message.setdefault("reasoning_content", " ")
     if turn.calls:
+        unsigned = _NO_SIGNATURE if Quirk.SIGNATURE_ON_EVERY_CALL in quirks else {}
         message["tool_calls"] = [
             {
-                **call.opaque,
+                # Gemini signs only the first of the calls that it makes together.
+                **(call.opaque or (unsigned if call is turn.calls[0] else {})),
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name, "arguments": call.arguments},
@@ -54,74 +71,99 @@ def _messages(turn: Turn) -> Iterator[JsonObject]:
         yield {"role": "tool", "tool_call_id": call.id, "content": call.result}
 
 
-@dataclass
-class _PartialCall:
-    index: int
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list[str])
-    opaque: JsonObject | None = None
-
-    def goes_on_with(self, call_id: str, name: str) -> bool:
-        """Some servers put every call at index 0, some give no ids, and some repeat the name each time."""
-        if not name or not self.name:
-            return True
-        if call_id and self.id and call_id != self.id:
-            return False
-        return name == self.name and (bool(call_id) or not _is_json("".join(self.arguments)))
-
-
-async def read(events: AsyncIterator[JsonValue], emit: Callable[[str], None]) -> Reply | None:
-    pieces: list[str] = []
-    calls: list[_PartialCall] = []
-    reasoning: dict[str, list[str]] = {}
-    usage: JsonObject = {}
-    finish, refused = "", False
+async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
+    calls: list[PartialCall] = []
+    reasoning = _Reasoning(output)
+    counts: JsonObject = {}
+    reason, closed = "", False
     async for event in events:
-        usage = object_at(event, "usage") or usage
+        if closed := event is DONE:
+            break
+        counts = object_at(event, "usage") or counts
         for choice in objects_at(event, "choices"):
+            if error := choice.get("error"):
+                raise failure(error)
             delta = object_at(choice, "delta")
-            finish = text_at(choice, "finish_reason") or finish
-            refused = refused or bool(text_at(delta, "refusal"))
-            if text := text_at(delta, "content") or text_at(delta, "refusal"):
-                pieces.append(text)
-                emit(text)
-            for name in _REASONING_FIELDS:
-                if thought := text_at(delta, name):
-                    reasoning.setdefault(name, []).append(thought)
+            reasoning.add(delta)
+            _add_content(delta.get("content"), output)
+            if refusal := text_at(delta, "refusal"):
+                reason = "refusal"
+                output.say(refusal)
             for fragment in objects_at(delta, "tool_calls"):
-                _add_fragment(calls, fragment)
-    if finish in ("", "error", "abort"):
-        return None
-    cut_off = finish in ("length", "model_length")
-    return Reply(
-        text="".join(pieces),
-        calls=tuple(ToolCall(c.name, "".join(c.arguments).strip() or "{}", c.id, c.opaque) for c in calls),
-        usage=Usage(number_at(usage, "prompt_tokens"), number_at(usage, "completion_tokens")),
-        stop="refused" if refused or finish == "content_filter" else "cut_off" if cut_off else "done",
-        opaque={name: "".join(thoughts) for name, thoughts in reasoning.items()},
-    )
+                add_fragment(calls, fragment, output)
+            if finish := text_at(choice, "finish_reason"):
+                reason = later_reason(reason, finish)
+    usage = Usage(number_at(counts, "prompt_tokens"), number_at(counts, "completion_tokens"))
+    # A proxy also sends [DONE] when its upstream broke off, but then it has no counts to send.
+    if not reason and closed and usage.output_tokens:
+        reason = "length" if output.max_tokens and usage.output_tokens >= output.max_tokens else "stop"
+    stop = ending(reason, has_calls=bool(calls))
+    text = output.finish()
+    return Reply(text, tuple(call.finished() for call in calls), usage, stop, reasoning.fields())
 
 
-def _add_fragment(calls: list[_PartialCall], fragment: JsonObject) -> None:
-    function = object_at(fragment, "function")
-    index, call_id, name = number_at(fragment, "index"), text_at(fragment, "id"), text_at(function, "name")
-    at_index = [call for call in calls if call.index == index]
-    same_id = [call for call in at_index if call_id and call.id == call_id]
-    if (candidates := same_id or at_index) and candidates[-1].goes_on_with(call_id, name):
-        call = candidates[-1]
-    else:
-        calls.append(call := _PartialCall(index))
-    call.id, call.name = call.id or call_id, call.name or name
-    whole = object_at(function, "arguments")
-    call.arguments.append(json.dumps(whole) if whole else text_at(function, "arguments"))
-    if extra := fragment.get("extra_content"):  # Gemini's thought signature
-        call.opaque = {"extra_content": extra}
+def _add_content(content: JsonValue, output: Output) -> None:
+    """Mistral and Databricks send typed blocks as well as strings."""
+    for block in content if isinstance(content, list) else [content]:
+        if isinstance(block, str):
+            output.say(block)
+        elif isinstance(block, dict) and block.get("type", "text") in ("text", "output_text"):
+            output.say(text_at(block, "text"))
+        elif block:
+            _count_hidden(block, output)
 
 
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
+def _count_hidden(block: JsonValue, output: Output) -> None:
+    """A thinking block is not kept, but an endless run of them must still end."""
+    parts = [block, *objects_at(block, "thinking"), *objects_at(block, "summary")]
+    output.count("".join(text_at(part, "text") + text_at(part, "thinking") for part in parts))
+
+
+class _Reasoning:
+    """Collects the fields that a server wants back with the turn, even when they are empty."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._texts: dict[str, list[str]] = {}
+        self._details: list[tuple[JsonObject, list[str]]] = []
+
+    def add(self, delta: JsonObject) -> None:
+        longest = ""
+        for name in _REASONING_FIELDS:
+            if isinstance(piece := delta.get(name), str):
+                pieces = self._texts.setdefault(name, [])
+                if piece:
+                    pieces.append(piece)
+                    longest = max(longest, piece, key=len)
+        if "reasoning_details" in delta:
+            longest = max(
+                longest, "".join(map(self._add_detail, objects_at(delta, "reasoning_details"))), key=len
+            )
+        self._output.count(longest)  # Once, though gateways send the same words in several fields.
+
+    def fields(self) -> JsonObject:
+        fields: JsonObject = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        if self._details:
+            fields["reasoning_details"] = [
+                detail | {_GROWING_DETAIL[text_at(detail, "type")]: "".join(pieces)} if pieces else detail
+                for detail, pieces in self._details
+            ]
+        if thinking := self._output.thinking.hidden:
+            fields["content"] = thinking
+        return fields
+
+    def _add_detail(self, fragment: JsonObject) -> str:
+        """OpenRouter streams one signed block in many fragments, and wants it back whole."""
+        growing = _GROWING_DETAIL.get(text_at(fragment, "type"), "")
+        last: JsonObject = self._details[-1][0] if self._details else {}
+        same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+        if not growing or not same or last.get("signature"):
+            self._output.keep(fragment)
+            self._details.append((last := dict(fragment), []))
+        news: JsonObject = {k: v for k, v in fragment.items() if v and k != growing and not last.get(k)}
+        if news:
+            self._output.keep(news)
+            last |= news
+        if piece := text_at(fragment, growing) if growing else "":
+            self._details[-1][1].append(piece)
+        return piece

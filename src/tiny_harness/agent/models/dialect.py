@@ -1,18 +1,14 @@
-"""What a wire format has to supply, and lenient readers for the JSON that servers really send."""
+"""What a wire format has to supply."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from pydantic import JsonValue
-
 from tiny_harness.agent.models.history import Turn
+from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.protocol import ToolSpec
+from tiny_harness.agent.models.quirks import Quirk
 from tiny_harness.task.transcript import JsonObject, Reply
-
-Post = Callable[[str, bytes], AbstractAsyncContextManager[AsyncIterator[JsonValue]]]
-"""Sends a body to a path and gives the events of the answer. Raises only `ModelError`."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +19,7 @@ class Prompt:
     tools: Sequence[ToolSpec]
     effort: str | None
     max_output_tokens: int | None
-    plain: bool
-    """The server refused the first form of this request. Leave out the optional parts."""
+    quirks: Quirk
 
 
 class Dialect(Protocol):
@@ -34,28 +29,14 @@ class Dialect(Protocol):
     PATH: str
     BINDS_PREFIX: bool
     """Whether the API rejects earlier reasoning once anything before it has changed."""
+    QUIRKS: Quirk
+    """What is allowed for from the first request, without waiting for a server to object."""
 
     def write(self, prompt: Prompt) -> dict[str, object]: ...
 
-    async def read(self, events: AsyncIterator[JsonValue], emit: Callable[[str], None]) -> Reply | None:
-        """None if the stream ended early. The reply's `opaque` comes back as that turn's `kept`."""
-
-
-def text_at(value: JsonValue, key: str) -> str:
-    return found if isinstance(value, dict) and isinstance(found := value.get(key), str) else ""
-
-
-def number_at(value: JsonValue, key: str) -> int:
-    return found if isinstance(value, dict) and isinstance(found := value.get(key), int) else 0
-
-
-def object_at(value: JsonValue, key: str) -> JsonObject:
-    return found if isinstance(value, dict) and isinstance(found := value.get(key), dict) else {}
-
-
-def objects_at(value: JsonValue, key: str) -> list[JsonObject]:
-    found = value.get(key) if isinstance(value, dict) else None
-    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+    async def read(self, events: AsyncIterator[JsonObject], output: Output) -> Reply:
+        """Reads up to the reply's last event. The reply's `opaque` comes back as that turn's `kept`."""
+        ...
 
 
 def without_empty(fields: dict[str, object]) -> dict[str, object]:

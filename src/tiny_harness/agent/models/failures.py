@@ -1,28 +1,43 @@
 """Turns what a provider says went wrong into a `ModelError`: retry, compact or give up."""
 
+import json
 import re
-from collections.abc import Mapping
 
 from pydantic import JsonValue
 
-from tiny_harness.agent.models.dialect import number_at, object_at, text_at
+from tiny_harness.agent.models.json_fields import list_at, mended, object_at, object_in, objects_at, text_at
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError
-from tiny_harness.retry_after import retry_after
+from tiny_harness.retry_after import retry_after_in_words
 from tiny_harness.telemetry.redaction import redact
 
-_MAX_DETAIL = 500
+_MAX_SHOWN = 500
+_MAX_SEARCHED = 4000
 
-_TOO_LONG = re.compile(
-    r"context.length.exceeded|exceed.context.size|(prompt|input) is too long|maximum (context|model) length"
-    r"|exceeds? (the )?(model's |available |maximum )*(context|number of tokens allowed)",
-    re.IGNORECASE,
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_TOO_LONG = _any_of(
+    r"context.(length|window|size|limit|overflow|too.large)",
+    r"\b(prompt|input|conversation)( is)? too (long|large)",
+    r"maximum (allowed )?(model|prompt|input) length|reduce the length of the messages",
+    r"\b(prompt|input|total) (tokens?|length).{0,40}exceed",
+    r"exceed.{0,40}(model|input) token limit",
 )
-_OPTIONAL_PART = re.compile(
-    r"signature|encrypted.content|reasoning_content|['\".]reasoning['\"]|adaptive thinking"
-    r"|max_completion_tokens' instead",
-    re.IGNORECASE,
+_THROTTLED = _any_of(r"rate.?limit|too.many.requests|throttl|tokens per (min|hour|day)")
+_NEVER_FITS = _any_of(r"request too large")
+"""More than a whole minute's allowance of tokens, so waiting would not help."""
+_SPENT = _any_of(r"insufficient.(quota|balance)|exceeded_current_quota")
+_UNREADABLE_CALL = _any_of(
+    r"tool_use_failed|output_parse_failed|malformed.function.call|pars(e|ing) (the )?(tool|function).call"
 )
-_PASSING = re.compile(r"server_error|api_error|overloaded|rate_limit|timeout|unavailable", re.IGNORECASE)
+_FILTERED = _any_of(
+    r"content.(filter|policy|management)|usage polic|(bio|cyber)_policy|was flagged",
+    r"data.?inspection.?failed|content exists risk",  # Alibaba, DeepSeek
+)
+_LASTING = _any_of(r"invalid|bad.?request|authentication|permission|not.found|billing|policy|mismatch")
+_NEEDS_RESPONSES = _any_of(r"/responses\b|responses api|tools with reasoning")
 _CURES = {
     401: "Check the key that api_key_env names.",
     403: "Check that the key may use this model.",
@@ -30,35 +45,82 @@ _CURES = {
 }
 
 
-class OptionalPartRefused(ModelError):
-    """The server will not take earlier reasoning, or an option that only some models have."""
+class Filtered(ModelError):
+    """A content filter stopped the prompt. That is a refusal, though it came as an error."""
 
 
-def failure(body: JsonValue, status: int = 200, headers: Mapping[str, str] | None = None) -> ModelError:
+class Rejected(ModelError):
+    """The server objects to something in the request. Another form of it may pass."""
+
+    def __init__(self, message: str, complaint: str, *, retryable: bool) -> None:
+        super().__init__(message, retryable=retryable)
+        self.complaint = complaint
+
+
+def failure(body: JsonValue, status: int = 200) -> ModelError:
     """`status` is 200 for an error that arrived inside the stream."""
-    body = body[0] if isinstance(body, list) and body else body  # Gemini wraps its error in a list
-    error = object_at(body, "error") or body
-    kind = f"{text_at(error, 'code')} {text_at(error, 'type')}".strip()
-    detail = text_at(error, "message") or text_at(error, "error") or str(error or "no reason given")
-    if status == 200 and 400 <= number_at(error, "code") < 600:
-        status = number_at(error, "code")
-    # Redacted before it is cut, or the cut could leave part of a key.
-    shown = " ".join(redact(detail).split())[:_MAX_DETAIL].rstrip(".")
-    said = "reported an error" if status == 200 else f"answered {status}"
-    message = f"The model provider {said}: {shown}. {_CURES.get(status, '')}".rstrip()
-
-    if status == 413 or (status != 429 and _TOO_LONG.search(f"{kind} {detail}")):
-        return ContextTooLong(message)
-    if status in (400, 422) and _OPTIONAL_PART.search(f"{kind} {detail}"):
-        return OptionalPartRefused(message)
+    codes, detail = _cause(body)
     if status == 200:
-        retryable = not kind or bool(_PASSING.search(kind))
-    else:
-        retryable = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in kind
-    return ModelError(message, retryable=retryable, retry_after=retry_after(headers or {}))
+        status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
+    verb = "reported an error" if status == 200 else f"answered {status}"
+    reason = shown(detail or " ".join(codes)) or "no reason given"
+    message = f"The model provider {verb}: {reason}. {_CURES.get(status, '')}".rstrip()
+    said = " ".join([*codes, *detail[:_MAX_SEARCHED].split()])
+
+    if _UNREADABLE_CALL.search(said):  # First, as it may quote the model, which can say anything.
+        return ModelError(message, retryable=True)
+    if status == 413 or _NEVER_FITS.search(said):
+        return ContextTooLong(message)
+    if _SPENT.search(said) or status in (401, 402):
+        return ModelError(message)
+    if status == 429 or _THROTTLED.search(said):
+        return ModelError(message, retryable=True, retry_after=retry_after_in_words(said))
+    if _TOO_LONG.search(said):
+        return ContextTooLong(message)
+    if status < 500 and _FILTERED.search(said):
+        return Filtered(message)
+    # A server that began to stream had accepted the request, so an unknown error there is likely to pass.
+    passing = (
+        status in (408, 409) or status >= 500 or (status == 200 and not _LASTING.search(" ".join(codes)))
+    )
+    if status in (200, 400, 415, 422, 500):
+        return Rejected(message, said, retryable=passing)
+    return ModelError(message, retryable=passing)
 
 
-def connection_failure(error: BaseException, host: str) -> ModelError:
-    cause = error.__cause__ or error
-    reason = redact(str(cause)).rstrip(".") or type(cause).__name__
+def asks_for_responses(error: ModelError) -> bool:
+    """Whether the server says that only the Responses API can do what was asked."""
+    return not error.retryable and bool(_NEEDS_RESPONSES.search(str(error)))
+
+
+def connection_failure(error: Exception, host: str) -> ModelError:
+    reason = shown(str(error)) or type(error).__name__
     return ModelError(f"The connection to the model provider at {host} failed: {reason}.", retryable=True)
+
+
+def shown(text: str) -> str:
+    """A server's words, fit for a message. Redacted before they are cut, or part of a key could be left."""
+    return " ".join(redact(mended(text)).split())[:_MAX_SHOWN].rstrip(".")
+
+
+def _cause(body: JsonValue, depth: int = 0) -> tuple[list[str], str]:
+    """An error's codes and its words, from inside however many wrappers gateways have put around it."""
+    if isinstance(body, str):
+        body = object_in(body.strip().removeprefix("[").removesuffix("]")) or body  # Gemini sends a list
+    if not isinstance(body, dict) or depth > 8:
+        return [], body if isinstance(body, str) else json.dumps(body) if body else ""
+    codes = [str(body[key])[:100] for key in ("code", "status_code", "type", "param") if body.get(key)]
+    # A validation error also quotes the request, whose words must not be taken for the server's.
+    words = [
+        f"{'.'.join(map(str, list_at(problem, 'loc')))}: {text_at(problem, 'msg')}"
+        for problem in objects_at(body, "detail")
+    ]
+    inner = body.get("error") or body.get("message") or (None if words else body.get("detail"))
+    also = text_at(body, "message") if isinstance(body.get("error"), str) else ""
+    for part in filter(None, (inner, also, object_at(body, "metadata").get("raw"))):  # OpenRouter has `raw`
+        more_codes, more_words = _cause(part, depth + 1)
+        codes += more_codes
+        words.append(more_words)
+    if not codes and not words and body:
+        return [], json.dumps(body, ensure_ascii=False)
+    return codes, ": ".join(filter(None, words))

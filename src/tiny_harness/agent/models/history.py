@@ -8,13 +8,20 @@ import re
 from typing import NamedTuple
 from zlib import crc32
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
+from tiny_harness.agent.models.json_fields import object_in
 from tiny_harness.agent.models.protocol import ModelRequest
+from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, ToolResult, UserMessage
 
 _BLANK = "(empty)"
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_INTERRUPTED = "[A new message arrived before I could go on.]"
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+"""The one form that every provider takes."""
+_USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_FILLED_IN_ID = re.compile(r"call_.{8}_\d+")
+"""What a task gives to a call that came without an id."""
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -40,9 +47,11 @@ Turn = str | ModelTurn
 
 
 class History:
-    def __init__(self, request: ModelRequest, *, api: str, model: str, binds_prefix: bool, plain: bool):
+    def __init__(self, request: ModelRequest, *, api: str, model: str, binds_prefix: bool, quirks: Quirk):
         self.turns: list[Turn] = []
         self._api = api
+        self._binds_prefix = binds_prefix
+        self._quirks = quirks
         self._ids: set[str] = set()
         self._seal = crc32(model.encode())
         if binds_prefix:
@@ -54,7 +63,7 @@ class History:
             elif isinstance(message, Reply) and (message.calls or message.text.strip()):
                 following = messages[index + 1 : index + 1 + len(message.calls)]
                 results = [result for result in following if isinstance(result, ToolResult)]
-                self._add_reply(message, results, None if plain else self._unseal(message))
+                self._add_reply(message, results, self._unseal(message))
             if binds_prefix:
                 calls = message.calls if isinstance(message, Reply) else ()
                 content = [message.text, *((call.id, call.name, call.arguments) for call in calls)]
@@ -72,36 +81,45 @@ class History:
 
     def _add_user(self, text: str) -> None:
         # Chat templates of local models insist on alternating roles.
-        if self.turns and isinstance(previous := self.turns[-1], str):
+        previous = self.turns[-1] if self.turns else None
+        if isinstance(previous, str):
             self.turns[-1] = f"{previous}\n\n{text}"
-        else:
-            self.turns.append(text)
+            return
+        if previous and previous.calls and Quirk.NO_USER_AFTER_TOOL in self._quirks:
+            self.turns.append(ModelTurn(_INTERRUPTED, [], {}))
+        self.turns.append(text)
 
     def _add_reply(self, reply: Reply, results: list[ToolResult], kept: JsonObject | None) -> None:
-        pairs = zip(reply.calls, results, strict=True)
-        calls = [self._past_call(call, result, native=kept is not None) for call, result in pairs]
-        self.turns.append(ModelTurn(reply.text if reply.text.strip() else "", calls, kept or {}))
+        native = kept is not None
+        with_reasoning = native and not self._quirks & WITHOUT_REASONING
+        calls: list[PastCall] = []
+        for call, result in zip(reply.calls, results, strict=True):
+            # A model may make up a name or break off its JSON. The result says so; the API would refuse it.
+            parsed = object_in(call.arguments) or {}
+            calls.append(
+                PastCall(
+                    id=self._id_for(call, native=native),
+                    name=_NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed",
+                    arguments=call.arguments if parsed else "{}",
+                    parsed=parsed,
+                    opaque=call.opaque if call.opaque and with_reasoning else {},
+                    result=result.text if result.text.strip() else _BLANK,
+                    failed=result.outcome != "ok",
+                )
+            )
+        text = reply.text if reply.text.strip() else ""
+        self.turns.append(ModelTurn(text, calls, kept if kept and with_reasoning else {}))
 
-    def _past_call(self, call: ToolCall, result: ToolResult, *, native: bool) -> PastCall:
-        usable = call.id and call.id not in self._ids and (native or _PORTABLE_ID.fullmatch(call.id))
-        call_id = call.id if usable else f"call_renamed_{len(self._ids)}"
+    def _id_for(self, call: ToolCall, *, native: bool) -> str:
+        """A model gets its own ids back, as some read meaning into them. Any other id is made short."""
+        if Quirk.SHORT_CALL_IDS in self._quirks:
+            usable = _SHORT_ID.fullmatch(call.id)
+        elif self._binds_prefix:  # A change of id would void the reasoning that came after it.
+            usable = native or _USUAL_ID.fullmatch(call.id)
+        else:
+            usable = (native and not _FILLED_IN_ID.fullmatch(call.id)) or _SHORT_ID.fullmatch(call.id)
+        call_id, number = call.id if usable else "", len(self._ids)
+        while not call_id or call_id in self._ids:
+            call_id, number = f"call{number:05}", number + 1
         self._ids.add(call_id)
-        # A model may have made up a name or broken off its JSON. Its result says so; the API would refuse it.
-        parsed = _as_object(call.arguments)
-        return PastCall(
-            id=call_id,
-            name=_NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed",
-            arguments=call.arguments if parsed else "{}",
-            parsed=parsed,
-            opaque=(call.opaque or {}) if native else {},
-            result=result.text if result.text.strip() else _BLANK,
-            failed=result.outcome != "ok",
-        )
-
-
-def _as_object(arguments: str) -> JsonObject:
-    try:
-        parsed: JsonObject = from_json(arguments, allow_inf_nan=False)
-    except ValueError:
-        return {}
-    return parsed if arguments.lstrip().startswith("{") else {}
+        return call_id

@@ -2,23 +2,27 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
-from pydantic import JsonValue
-
-from tiny_harness.agent.models.dialect import Prompt, number_at, object_at, objects_at, text_at, without_empty
+from tiny_harness.agent.models.dialect import Prompt, without_empty
+from tiny_harness.agent.models.endings import ending, later_reason
 from tiny_harness.agent.models.history import ModelTurn, Turn
-from tiny_harness.agent.models.protocol import ContextTooLong
+from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
+from tiny_harness.agent.models.output import Output
+from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, Usage
 
 NAME: str = "messages"
 PATH: str = "/v1/messages"
 BINDS_PREFIX: bool = True
+QUIRKS: Quirk = Quirk.PLAIN_PARAMETER_NAMES
+VERSION = "2026-10-21"
 
 _DEFAULT_MAX_TOKENS = 16_000
 _CACHE_UP_TO_HERE: JsonObject = {"cache_control": {"type": "ephemeral"}}
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _NEAREST_EFFORT = {"none": "low", "minimal": "low"}
+_COUNTS = (*_INPUT_COUNTS, "output_tokens")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -26,7 +30,8 @@ def write(prompt: Prompt) -> dict[str, object]:
     tools = [
         {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prompt.tools
     ]
-    thinks = prompt.effort not in (None, "none") and not prompt.plain
+    cannot_think = prompt.quirks & (Quirk.NO_ADAPTIVE_THINKING | WITHOUT_REASONING)
+    thinks = prompt.effort not in (None, "none") and not cannot_think
     return without_empty(
         {
             "model": prompt.model,
@@ -59,7 +64,7 @@ def _blocks(turn: Turn) -> Iterator[tuple[str, JsonObject]]:
         return
     calls = iter(turn.calls)
     for block in _content(turn):
-        if block["type"] == "tool_use":
+        if block.get("type") == "tool_use":
             call = next(calls)
             yield "assistant", {**block, "id": call.id, "name": call.name, "input": call.parsed}
         else:
@@ -72,7 +77,7 @@ def _blocks(turn: Turn) -> Iterator[tuple[str, JsonObject]]:
 def _content(turn: ModelTurn) -> list[JsonObject]:
     """The turn's blocks as they came, if we have them: thinking must keep its place among the others."""
     kept = objects_at(turn.kept, "content")
-    if kept and sum(block["type"] == "tool_use" for block in kept) == len(turn.calls):
+    if kept and sum(block.get("type") == "tool_use" for block in kept) == len(turn.calls):
         return kept
     call: JsonObject = {"type": "tool_use"}
     return ([_text(turn.text)] if turn.text else []) + [call] * len(turn.calls)
@@ -82,40 +87,49 @@ def _text(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-async def read(events: AsyncIterator[JsonValue], emit: Callable[[str], None]) -> Reply | None:
+async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
     blocks: dict[int, JsonObject] = {}
     growth: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
     usage: JsonObject = {}
-    stop_reason, ended = "", False
+    reason, counted = "", False
+    fields = {
+        "text": output.say,
+        "thinking": output.count,
+        "partial_json": output.count,
+        "signature": output.keep,
+    }
     async for event in events:
         index, delta = number_at(event, "index"), object_at(event, "delta")
         match text_at(event, "type"):
+            case "content_block_delta":
+                for field, take in fields.items():
+                    if piece := text_at(delta, field):
+                        take(piece)
+                        growth[index, field].append(piece)
             case "message_start":
                 usage = object_at(object_at(event, "message"), "usage")
             case "content_block_start":
+                output.keep(event)
                 blocks[index] = object_at(event, "content_block")
-            case "content_block_delta":
-                for field in ("text", "thinking", "signature", "partial_json"):
-                    if piece := text_at(delta, field):
-                        growth[index, field].append(piece)
-                if text := text_at(delta, "text"):
-                    emit(text)
+                output.say(text_at(blocks[index], "text"))
             case "message_delta":
-                stop_reason = text_at(delta, "stop_reason") or stop_reason
-                usage |= {name: count for name, count in object_at(event, "usage").items() if count}
+                reason = later_reason(reason, text_at(delta, "stop_reason"))
+                counts = object_at(event, "usage")
+                usage |= {name: count for name in _COUNTS if (count := number_at(counts, name))}
+                counted = counted or bool(number_at(counts, "output_tokens"))
             case "message_stop":
-                ended = True
+                # A proxy also sends this when its upstream broke off, but then it has no count to send.
+                reason = reason or ("end_turn" if counted else "")
+                break
             case _:
                 pass
     for (index, field), pieces in growth.items():
-        block = blocks.setdefault(index, {})
+        block = blocks.setdefault(index, {"type": field})
         block[field] = text_at(block, field) + "".join(pieces)
-    return _reply(list(blocks.values()), usage, stop_reason) if ended else None
+    return _reply(list(blocks.values()), usage, reason, output)
 
 
-def _reply(blocks: list[JsonObject], usage: JsonObject, stop_reason: str) -> Reply:
-    if stop_reason == "model_context_window_exceeded":
-        raise ContextTooLong("The model's context window filled up while it was answering.")
+def _reply(blocks: list[JsonObject], usage: JsonObject, reason: str, output: Output) -> Reply:
     calls: list[ToolCall] = []
     kept: list[JsonObject] = []
     for block in blocks:
@@ -125,12 +139,12 @@ def _reply(blocks: list[JsonObject], usage: JsonObject, stop_reason: str) -> Rep
             kept.append({"type": "tool_use"})
         elif block.get("type") in _THINKING or text_at(block, "text").strip():  # blank text is refused
             kept.append(block)
-    cut_off = stop_reason == "max_tokens"
+    stop = ending(reason, has_calls=bool(calls))
     replay = any(block.get("type") in _THINKING for block in kept) and kept[-1].get("type") not in _THINKING
     return Reply(
-        text="".join(text_at(block, "text") for block in blocks),
+        text=output.finish(),
         calls=tuple(calls),
         usage=Usage(sum(number_at(usage, name) for name in _INPUT_COUNTS), number_at(usage, "output_tokens")),
-        stop="refused" if stop_reason == "refusal" else "cut_off" if cut_off else "done",
+        stop=stop,
         opaque={"content": [*kept]} if replay else None,
     )

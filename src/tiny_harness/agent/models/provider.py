@@ -1,99 +1,196 @@
-"""A model behind an HTTP API: one streamed request a call, with no retries of its own."""
+"""A model behind an HTTP API: one streamed request a call. When to try again is the step's decision."""
 
 import json
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
-from dataclasses import replace
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from ssl import SSLContext
 from urllib.parse import urlsplit
 
 import anyio
 import httpx2
-from pydantic import JsonValue
 from pydantic_core import to_json
 
-from tiny_harness.agent.models import chat_completions, messages, responses
-from tiny_harness.agent.models.dialect import Dialect, Post, Prompt
-from tiny_harness.agent.models.failures import OptionalPartRefused
+from tiny_harness.agent.models import chat_completions
+from tiny_harness.agent.models.dialect import Prompt
+from tiny_harness.agent.models.endpoints import endpoint_of
+from tiny_harness.agent.models.events import read_events
+from tiny_harness.agent.models.failures import Filtered, Rejected, asks_for_responses, connection_failure
 from tiny_harness.agent.models.history import History
-from tiny_harness.agent.models.protocol import ModelError, ModelRequest
+from tiny_harness.agent.models.json_fields import mended
+from tiny_harness.agent.models.output import Output, TooMuch
+from tiny_harness.agent.models.parameters import PlainParameters
+from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
+from tiny_harness.agent.models.quirks import Quirk, quirks_named_in
 from tiny_harness.config.addresses import is_loopback
-from tiny_harness.config.agent import OpenAISettings, ProviderSettings
-from tiny_harness.task.transcript import Reply
+from tiny_harness.config.agent import ProviderSettings
+from tiny_harness.retry_after import retry_after
+from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, UserMessage
+from tiny_harness.telemetry.logs import get_logger
+
+log = get_logger(__name__)
 
 _LONGEST_CALL = 1800
+_CONNECT_SECONDS = 10
+_CLOSING_SECONDS = 1
 
 _building = threading.Lock()
 
 
+@dataclass(frozen=True)
+class _Written:
+    """A request in the form that a server with these quirks takes."""
+
+    quirks: Quirk
+    body: bytes
+    history: History
+    parameters: PlainParameters
+
+
 class Provider:
-    """Building one blocks: it imports the provider's SDK."""
+    """Building one blocks: it loads the certificates."""
 
     def __init__(self, settings: ProviderSettings, key: str | None) -> None:
         self._settings = settings
+        self._dialect, self._url, self._headers = endpoint_of(settings, key)
+        self._timeout = httpx2.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout))
+        self._quirks: dict[tuple[str, str | None], Quirk] = {}
+        """By model and effort, so that what one conversation chose changes nothing for another."""
         with _building:  # agents start together, and threads that import one package can deadlock
-            if isinstance(settings, OpenAISettings):
-                from tiny_harness.agent.models.openai_sdk import DEFAULT_URL, connect
-
-                api = settings.api or ("chat_completions" if settings.base_url else "responses")
-                self._dialect: Dialect = responses if api == "responses" else chat_completions
-            else:
-                from tiny_harness.agent.models.anthropic_sdk import DEFAULT_URL, connect
-
-                self._dialect = messages
-            url = settings.base_url or DEFAULT_URL
-            self._http = _http_client(url)
-            self._post: Post = connect(self._http, url, key)
+            self._http = _http_client(self._url)
 
     async def __call__(self, request: ModelRequest) -> Reply:
-        timeout = self._settings.timeout
-        with anyio.move_on_after(timeout) as patience:
+        longest = max(_LONGEST_CALL, self._settings.timeout)
+        with anyio.move_on_after(longest):
             try:
-                return await self._ask(request, patience, plain=False)
-            except OptionalPartRefused:
-                return await self._ask(request, patience, plain=True)
-        raise ModelError(f"The model timed out. Its timeout setting is {timeout:g} s.", retryable=True)
-
-    async def _renewing(
-        self, patience: anyio.CancelScope, events: AsyncIterator[JsonValue]
-    ) -> AsyncGenerator[JsonValue]:
-        """The timeout limits silence, so a long answer may go on streaming, though not for ever."""
-        latest = anyio.current_time() + max(_LONGEST_CALL, self._settings.timeout)
-        async for event in events:
-            patience.deadline = min(latest, anyio.current_time() + self._settings.timeout)
-            yield event
+                return await self._ask(request, self._settings.max_output_tokens)
+            except Filtered as error:
+                return Reply(str(error), stop="refused")
+            except ModelError as error:
+                if self._dialect is chat_completions and asks_for_responses(error):
+                    raise ModelError(f'{error} Set api = "responses" under [openai].') from None
+                unexplained = isinstance(error, Rejected) and not error.retryable
+                if not unexplained or not await self._conversation_is_at_fault(request):
+                    raise
+                log.warning("the provider rejects this conversation, so it is compacted: %s", error)
+                raise ContextTooLong(str(error)) from None
+        raise ModelError(f"The model was still answering after {longest:g} s.", retryable=True)
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def _ask(self, request: ModelRequest, patience: anyio.CancelScope, *, plain: bool) -> Reply:
-        dialect, model = self._dialect, request.model or self._settings.model
+    async def _conversation_is_at_fault(self, request: ModelRequest) -> bool:
+        """Whether the server takes the same request with one short message in place of the conversation.
+
+        If it does, the conversation is too long or holds a turn that the server cannot read, whatever words
+        the server used. Compacting cures both.
+        """
+        if len(request.messages) < 2:
+            return False
+        try:
+            await self._ask(replace(request, messages=[UserMessage("Say OK.")]), read_tokens=0)
+        except ModelError as error:
+            if error.retryable:
+                raise
+            return False
+        return True
+
+    async def _ask(self, request: ModelRequest, read_tokens: int | None) -> Reply:
+        """Allows for each quirk that the server names, and remembers those that led to a reply."""
+        model = request.model or self._settings.model
+        choice = (model, request.effort)
+        known = self._quirks.get(choice, self._dialect.QUIRKS)
+        written = self._write(request, model, known)
+        just_for_now = Quirk.STALE_REASONING
+        while True:
+            output = Output(request.emit, read_tokens)
+            try:
+                reply = await self._post(written.body, output)
+                break
+            except Rejected as error:
+                named = [] if output.has_text else quirks_named_in(error.complaint)
+                for quirk in named:  # One that is named again was a wrong guess.
+                    just_for_now |= quirk & written.quirks
+                forms = (self._write(request, model, written.quirks | quirk) for quirk in named)
+                if not (other := next((form for form in forms if form.body != written.body), None)):
+                    raise
+                written = other
+        if learned := written.quirks & ~known & ~just_for_now:
+            log.warning("requests for the model %s are adjusted from now on: %s", model, learned.name)
+            self._quirks[choice] = self._quirks.get(choice, known) | learned
+        _check_room(reply)
+        reply = written.parameters.undone(_storable(reply))
+        return replace(reply, opaque=written.history.seal(reply.opaque))
+
+    def _write(self, request: ModelRequest, model: str, quirks: Quirk) -> _Written:
+        dialect, settings = self._dialect, self._settings
+        parameters = PlainParameters(request.tools if Quirk.PLAIN_PARAMETER_NAMES in quirks else ())
+        request = parameters.applied(request)
         history = History(
-            request, api=dialect.NAME, model=model, binds_prefix=dialect.BINDS_PREFIX, plain=plain
+            request, api=dialect.NAME, model=model, binds_prefix=dialect.BINDS_PREFIX, quirks=quirks
         )
         prompt = Prompt(
             model=model,
             instructions=request.instructions.strip(),
             turns=history.turns,
             tools=request.tools,
-            effort=request.effort or self._settings.reasoning_effort,
-            max_output_tokens=self._settings.max_output_tokens,
-            plain=plain,
+            effort=None if Quirk.NO_EFFORT in quirks else request.effort or settings.reasoning_effort,
+            max_output_tokens=settings.max_output_tokens,
+            quirks=quirks,
         )
-        # Bytes in and plain JSON out: the SDKs' typed methods walk the whole transcript in Python each call.
+        return _Written(quirks, to_json(dialect.write(prompt)), history, parameters)
+
+    async def _post(self, body: bytes, output: Output) -> Reply:
+        """The timeout is the socket's, so any bytes end a silence: also pings and comments."""
         try:
-            async with (
-                self._post(dialect.PATH, to_json(dialect.write(prompt))) as stream,
-                aclosing(self._renewing(patience, stream)) as events,
-            ):
-                reply = await dialect.read(events, request.emit)
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            raise ModelError("The model provider sent an event that is not JSON.", retryable=True) from None
-        if reply is None:
-            raise ModelError("The model provider's stream ended before the reply did.", retryable=True)
-        return replace(reply, opaque=history.seal(reply.opaque))
+            async with self._http.stream(
+                "POST", self._url, content=body, headers=self._headers, timeout=self._timeout
+            ) as response:
+                return await self._read(response, output)
+        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
+            message = f"The model timed out. Its timeout setting is {self._settings.timeout:g} s."
+            raise ModelError(message, retryable=True) from None
+        except (httpx2.RequestError, OSError) as error:
+            raise connection_failure(error, urlsplit(self._url).netloc) from None
+
+    async def _read(self, response: httpx2.Response, output: Output) -> Reply:
+        async with aclosing(read_events(response)) as events:
+            try:
+                reply = await self._dialect.read(events, output)
+            except TooMuch:
+                return output.cut_off()
+            except ModelError as error:
+                error.retry_after = retry_after(response.headers) or error.retry_after
+                raise
+            # The connection is reused only if it was read to its end. Nothing there changes the reply.
+            with anyio.move_on_after(_CLOSING_SECONDS), suppress(httpx2.RequestError, ModelError, TooMuch):
+                async for _ in events:
+                    pass
+            return reply
+
+
+def _check_room(reply: Reply) -> None:
+    """Some servers take a prompt that fills the window, and then have no room for one token."""
+    usage = reply.usage
+    if (
+        reply.stop == "cut_off"
+        and usage.input_tokens
+        and not (usage.output_tokens or reply.text or reply.calls)
+    ):
+        raise ContextTooLong("The prompt filled the model's context window and left no room to answer.")
+
+
+def _storable(reply: Reply) -> Reply:
+    """A stream can split a character in two, or end in half of one."""
+
+    def whole(opaque: JsonObject | None) -> JsonObject | None:
+        return opaque and json.loads(mended(json.dumps(opaque, ensure_ascii=False)))
+
+    calls = (
+        ToolCall(mended(c.name), mended(c.arguments), mended(c.id), whole(c.opaque)) for c in reply.calls
+    )
+    return replace(reply, calls=tuple(calls), opaque=whole(reply.opaque))
 
 
 def _http_client(url: str) -> httpx2.AsyncClient:
@@ -101,7 +198,6 @@ def _http_client(url: str) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         verify=_tls_context(),
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30),
-        timeout=httpx2.Timeout(None, connect=10),
         # A redirect or a proxy could carry the key off this host, unencrypted.
         follow_redirects=False,
         trust_env=not is_loopback(urlsplit(url).hostname or ""),

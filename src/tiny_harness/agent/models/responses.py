@@ -1,17 +1,20 @@
 """OpenAI's Responses API, stateless: the provider stores nothing, so reasoning travels back encrypted."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 
-from pydantic import JsonValue
-
-from tiny_harness.agent.models.dialect import Prompt, number_at, object_at, objects_at, text_at, without_empty
+from tiny_harness.agent.models.dialect import Prompt, without_empty
+from tiny_harness.agent.models.endings import ending
 from tiny_harness.agent.models.failures import failure
 from tiny_harness.agent.models.history import ModelTurn, Turn
+from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
+from tiny_harness.agent.models.output import Output
+from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, Usage
 
 NAME: str = "responses"
 PATH: str = "/responses"
 BINDS_PREFIX: bool = False
+QUIRKS: Quirk = Quirk(0)
 
 
 def write(prompt: Prompt) -> dict[str, object]:
@@ -28,7 +31,7 @@ def write(prompt: Prompt) -> dict[str, object]:
             "input": [item for turn in prompt.turns for item in _items(turn)],
             "reasoning": prompt.effort and {"effort": prompt.effort},
             "max_output_tokens": prompt.max_output_tokens,
-            "include": None if prompt.plain else ["reasoning.encrypted_content"],
+            "include": None if prompt.quirks & WITHOUT_REASONING else ["reasoning.encrypted_content"],
             "store": False,
             "stream": True,
         }
@@ -60,50 +63,52 @@ def _output(turn: ModelTurn) -> list[JsonObject]:
     return (said if turn.text else []) + [call] * len(turn.calls)
 
 
-async def read(events: AsyncIterator[JsonValue], emit: Callable[[str], None]) -> Reply | None:
+async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
     items: list[JsonObject] = []
-    pieces: list[str] = []
-    response: JsonObject | None = None
-    speaking = 0
+    response: JsonObject = {}
+    status, speaking = "", 0
     async for event in events:
-        match text_at(event, "type"):
+        match kind := text_at(event, "type"):
             case "response.output_text.delta" | "response.refusal.delta" if text := text_at(event, "delta"):
                 item = number_at(event, "output_index")
-                pieces.append(f"\n\n{text}" if pieces and item != speaking else text)
+                output.say(f"\n\n{text}" if output.has_text and item != speaking else text)
                 speaking = item
-                emit(pieces[-1])
             case "response.output_item.done":
+                output.keep(event)
                 items.append(object_at(event, "item"))
-            case "response.completed" | "response.incomplete":
+            case "response.completed" | "response.incomplete" | "response.failed":
                 response = object_at(event, "response")
-            case "response.failed":
-                raise failure(object_at(object_at(event, "response"), "error"))
-            case "error":
-                raise failure({"code": text_at(event, "code"), "message": text_at(event, "message")})
-            case _:
-                pass
-    return None if response is None else _reply(response, items or objects_at(response, "output"), pieces)
+                if error := response.get("error"):
+                    raise failure(error)
+                status = kind.removeprefix("response.")
+                if status == "completed":
+                    status = text_at(response, "status") or status
+                if status != "failed":  # Azure gives the cause of a failure in the next event.
+                    break
+            case _:  # Reasoning and arguments are kept from the finished item, which may never come.
+                output.count(text_at(event, "delta"))
+    return _reply(response, status, items or objects_at(response, "output"), output)
 
 
-def _reply(response: JsonObject, items: list[JsonObject], pieces: list[str]) -> Reply:
+def _reply(response: JsonObject, status: str, items: list[JsonObject], output: Output) -> Reply:
     items = [item for item in items if item.get("type") in ("reasoning", "message", "function_call")]
     parts = [part for item in items if item["type"] == "message" for part in objects_at(item, "content")]
-    text = "".join(pieces) or "".join(text_at(part, "text") or text_at(part, "refusal") for part in parts)
     calls = tuple(
         ToolCall(text_at(item, "name"), text_at(item, "arguments").strip() or "{}", text_at(item, "call_id"))
         for item in items
         if item["type"] == "function_call"
     )
     reason = text_at(object_at(response, "incomplete_details"), "reason")
-    refused = reason == "content_filter" or any(part.get("type") == "refusal" for part in parts)
-    cut_off = bool(reason) or response.get("status") == "incomplete"
+    stop = ending(reason or ("length" if status == "incomplete" else status), has_calls=bool(calls))
+    if not output.was_given_text:
+        output.say("".join(text_at(part, "text") or text_at(part, "refusal") for part in parts))
     usage = object_at(response, "usage")
     return Reply(
-        text=text,
+        text=output.finish(),
         calls=calls,
         usage=Usage(number_at(usage, "input_tokens"), number_at(usage, "output_tokens")),
-        stop="refused" if refused else "cut_off" if cut_off else "done",
-        opaque={"output": [*items]} if not cut_off and _worth_replaying(items) else None,
+        stop="refused" if any(part.get("type") == "refusal" for part in parts) else stop,
+        opaque={"output": [*items]} if stop == "done" and _worth_replaying(items) else None,
     )
 
 
