@@ -9,6 +9,7 @@ from contextlib import aclosing
 
 import httpx2
 from pydantic import JsonValue
+from pydantic_core import from_json
 
 from tiny_harness.agent.models.failures import failure
 from tiny_harness.agent.models.json_fields import object_in
@@ -86,24 +87,31 @@ class _Parser:
             )
 
     def _event(self) -> JsonObject | None:
-        name, data = self._name, self._data.decode(errors="replace").strip()
+        name, data = self._name, bytes(self._data).strip()
         self._name, self._data = b"", bytearray()
         if not data:
             return None
         self._had_data = True
         if name == b"error":
-            raise failure(data)
-        if data == "[DONE]":
+            raise failure(data.decode(errors="replace"))
+        if data == b"[DONE]":
             return DONE
-        try:
-            event: JsonValue = json.loads(data)
-        except (ValueError, RecursionError):
-            raise ModelError("The model provider sent an event that is not JSON.", retryable=True) from None
-        if not isinstance(event, dict):
+        if not isinstance(event := _decoded(data), dict):
             return None
         if _is_error(event):
             raise failure(event)
         return event
+
+
+def _decoded(data: bytes) -> JsonValue:
+    """This runs for every token. The faster parser refuses half a character, which the other one keeps."""
+    try:
+        return from_json(data)
+    except ValueError:
+        try:
+            return json.loads(data.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            raise ModelError("The model provider sent an event that is not JSON.", retryable=True) from None
 
 
 def _is_error(event: JsonObject) -> bool:
