@@ -1,6 +1,7 @@
 # Needs only Python 3.11 or later. Each target installs what it needs into VENV, at the pinned versions.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS_VENV ?= .venv-peers
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
@@ -10,7 +11,7 @@ help:
 	@echo "make demo          run the five agents of examples/support-desk (flags go in ARGS)"
 	@echo "make test          run the tests (pytest's arguments go in ARGS)"
 	@echo "make lint          check formatting, types and the order of imports"
-	@echo "make bench         run the benchmark"
+	@echo "make bench         run the benchmark (measures and flags go in ARGS)"
 	@echo "make faults        run the fault injection"
 	@echo "make reference     write the settings' JSON Schema and tables of keys again"
 	@echo "make requirements  pin the versions in requirements.txt again (needs uv)"
@@ -28,8 +29,8 @@ lint: $(VENV)/.development
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.development
-	$(BIN)/python -m tests.benchmarks $(ARGS)
+bench: $(VENV)/.development $(PEERS_VENV)/.installed
+	PEERS_VENV=$(PEERS_VENV) $(BIN)/python -m tests.benchmarks $(ARGS)
 
 faults: $(VENV)/.development
 	$(BIN)/python -m tests.faults $(ARGS)
@@ -52,4 +53,10 @@ $(VENV)/.runtime: pyproject.toml requirements.txt | $(BIN)/pip
 
 $(VENV)/.development: $(VENV)/.runtime
 	$(PIP) --requirement requirements.txt
+	@touch $@
+
+# The frameworks that the benchmark compares with stay out of our own environment.
+$(PEERS_VENV)/.installed: tests/benchmarks/peers/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@

@@ -1,21 +1,26 @@
 """Prints the table of docs/performance.md. Name measures to run only those; `soak` runs only when named."""
 
+import argparse
 import asyncio
 import contextlib
 import io
 import resource
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from tests.benchmarks import footprint, scale, speed
-from tests.benchmarks.rig import model_server
+from tests.benchmarks import footprint, growth, neighbours, recovery, scale, speed, streaming, table
+from tests.benchmarks.contenders import PEERS, PEERS_PYTHON
+from tests.benchmarks.rig import ROOT, model_server
 
+COMPARED = [speed.latency, speed.throughput]
 USUAL = [
-    speed.latency,
-    speed.throughput,
-    speed.mounted,
-    speed.flood,
+    *COMPARED,
+    streaming.streams,
+    growth.growth,
+    recovery.resume,
+    neighbours.mounted,
+    neighbours.flood,
     footprint.start,
     footprint.memory,
     scale.store,
@@ -23,20 +28,39 @@ USUAL = [
 MEASURES = {measure.__name__: measure for measure in [*USUAL, scale.soak]}
 
 
-def main(names):
-    if unknown := set(names) - set(MEASURES):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(MEASURES)}.")
+def chosen():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="measure", help=", ".join(MEASURES))
+    sides = parser.add_mutually_exclusive_group()
+    sides.add_argument("--peer", action="append", choices=PEERS, help="compare with this peer only")
+    sides.add_argument("--alone", action="store_true", help="start no peer, as for a profile")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.names) - set(MEASURES):
+        parser.error(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(MEASURES)}.")
+    measures = [MEASURES[name] for name in arguments.names] or USUAL
+    peers = [] if arguments.alone else [name for name in PEERS if name in (arguments.peer or PEERS)]
+    if peers and set(measures) & set(COMPARED) and not PEERS_PYTHON.exists():
+        parser.error(f"{PEERS_PYTHON} is missing. Run `make bench`, set PEERS_VENV, or add --alone.")
+    return [partial(measure, peers=peers) if measure in COMPARED else measure for measure in measures]
+
+
+def main():
+    measures = chosen()
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    print("| Measure | Ours | Base | Ratio | Target |\n|---|---|---|---|---|", flush=True)
-    with tempfile.TemporaryDirectory() as folder, model_server() as model_url:
-        for measure in [MEASURES[name] for name in names] or USUAL:
-            logs = io.StringIO()  # The service's, shown only if a measure fails.
+    table.heading()
+    with model_server() as model_url:
+        for measure in measures:
+            logs = io.StringIO()  # The processes', shown only if a measure fails.
             try:
-                with contextlib.redirect_stdout(logs):
-                    asyncio.run(asyncio.wait_for(measure(Path(folder, measure.__name__), model_url), 3600))
+                # Not in /tmp, which may be in memory, where a sync costs nothing.
+                with (
+                    tempfile.TemporaryDirectory(prefix=".bench-", dir=ROOT) as folder,
+                    contextlib.redirect_stdout(logs),
+                ):
+                    asyncio.run(asyncio.wait_for(measure(Path(folder, "rig"), model_url), 3600))
             except Exception:
-                print(logs.getvalue()[-5000:])
+                print(logs.getvalue()[-15_000:])
                 raise
 
 
-main(sys.argv[1:])
+main()

@@ -3,14 +3,16 @@
 import asyncio
 import json
 import time
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from tests.support.process import message
+from tests.benchmarks.model import answer_after, tokens
+from tests.support.process import message, state_of, text_of
 
 
 class Connection:
-    def __init__(self, url):
-        self._url = urlsplit(url)
+    def __init__(self, url, user="alice"):
+        self._url, self._user = urlsplit(url), user
 
     async def __aenter__(self):
         self._reader, self._writer = await asyncio.open_connection(self._url.hostname, self._url.port)
@@ -25,7 +27,7 @@ class Connection:
         self._writer.write(
             f"POST {self._url.path}/ HTTP/1.1\r\nhost: {self._url.netloc}\r\n"
             "content-type: application/json\r\na2a-version: 1.0\r\n"
-            f"x-participant-id: alice\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+            f"x-participant-id: {self._user}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
         )
         status, *lines = (await self._reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
         assert " 200" in status, status
@@ -37,18 +39,68 @@ class Connection:
         assert "result" in answer, answer
         return answer["result"]
 
-    async def send(self, text, expect="COMPLETED"):
-        task = (await self.call("SendMessage", message(text)))["task"]
-        assert task["status"]["state"] == f"TASK_STATE_{expect}", task
-        assert all(call["outcome"] == "ok" for call in task["metadata"]["tiny-harness/task"]["tool_calls"]), (
-            task
-        )
-        return task
+    async def submit(self, text):
+        """Returns the task's id as soon as the message is accepted."""
+        params = {**message(text), "configuration": {"returnImmediately": True}}
+        return (await self.call("SendMessage", params))["task"]["id"]
 
-    async def first_token(self):
-        """Streams a reply, and returns the moment of its first text."""
-        await self.request("SendStreamingMessage", message("plain"))
-        await self._reader.readuntil(b"artifactUpdate")
-        moment = time.perf_counter()
-        await self._reader.readuntil(b"\r\n0\r\n\r\n")
-        return moment
+    async def park(self):
+        task = (await self.call("SendMessage", message("park")))["task"]
+        assert state_of(task) == "INPUT_REQUIRED", task
+        return task["id"]
+
+    async def plain(self):
+        await self._ask("plain", results=0)
+
+    async def tools(self, count=1):
+        await self._ask(f"tools {count}", results=count)
+
+    async def hop(self):
+        await self._ask("hop", results=1)
+
+    async def _ask(self, text, results):
+        task = (await self.call("SendMessage", message(text)))["task"]
+        assert (state_of(task), text_of(task)) == ("COMPLETED", answer_after(results)), task
+
+    async def stream(self, count, rate):
+        """Only notes what arrives and when. The caller checks it once the measuring is over."""
+        began, reads, tail = time.perf_counter(), [], b""
+        await self.request("SendStreamingMessage", message(f"stream {count} {rate}"))
+        while tail != b"\r\n0\r\n\r\n":
+            data = await self._reader.read(1 << 20)
+            assert data, "the stream was cut off"
+            reads.append((time.perf_counter() - began, data))
+            tail = (tail + data)[-7:]
+        return Stream(count, reads)
+
+
+@dataclass
+class Stream:
+    count: int
+    reads: list[tuple[float, bytes]]
+    """Each with its seconds since the request."""
+
+    @property
+    def seconds(self):
+        return self.reads[-1][0]
+
+    @property
+    def updates(self):
+        """When text arrived. Events that arrive together are one update, as they are to a reader."""
+        return [moment for moment, data in self.reads if b'"artifactUpdate"' in data]
+
+    def check(self):
+        text = ""
+        for event in (events := self._events()):
+            if update := event.get("artifactUpdate"):
+                piece = "".join(part.get("text", "") for part in update["artifact"]["parts"])
+                text = text + piece if update.get("append") else piece
+        assert state_of(events[-1]["statusUpdate"]) == "COMPLETED", events[-1]
+        assert text.split() == "".join(tokens(self.count)).split(), text
+
+    def _events(self):
+        raw, at, body = b"".join(data for _, data in self.reads), 0, bytearray()
+        while size := int(raw[at : (end := raw.index(b"\r\n", at))], 16):
+            at = end + size + 4
+            body += raw[end + 2 : at - 2]
+        return [json.loads(line[5:])["result"] for line in body.splitlines() if line.startswith(b"data:")]

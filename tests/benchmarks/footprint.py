@@ -5,7 +5,9 @@ import sys
 import time
 from statistics import median
 
-from tests.benchmarks.rig import Rig, megabytes, report
+from tests.benchmarks import table
+from tests.benchmarks.rig import Rig
+from tests.benchmarks.sampling import megabytes
 
 IMPORTS = (
     "import a2a.client, a2a.server.routes, cyclopts, httpx, hypercorn.asyncio, jsonschema, mcp, openai, "
@@ -39,7 +41,7 @@ async def start(folder, model_url):
     rig = Rig(folder, model_url)
     started(rig)  # The first start also creates the databases.
     ours, base = zip(*((started(rig)[0], imports_alone()[0]) for _ in range(7)), strict=True)
-    report("Start of five agents / imports", median(ours) * 1000, median(base) * 1000, "ms", "at most 1.3")
+    table.ratio("Start of five agents / imports", median(ours), median(base), "s", at_most=1.3)
 
 
 async def memory(folder, model_url):
@@ -49,5 +51,6 @@ async def memory(folder, model_url):
         started(rig)
     five, hundred = (started(rig, idle=35)[1] for rig in rigs)  # Past the first heartbeat.
     base = imports_alone()[1]
-    report("Five idle agents / imports", five, base, "MB", f"{five - base:.1f} MB above; at most 35")
-    report("100 agents / five", hundred, five, "MB", f"{(hundred - five) / 95:.2f} MB each; under 2.5")
+    table.figure("Memory of five idle agents, above the imports", five - base, "MB", at_most=35)
+    table.figure("Memory of each further agent, up to 100", (hundred - five) / 95, "MB", at_most=2.5)
+    table.note(f"Imports {base:.0f} MB, five agents {five:.0f} MB, 100 agents {hundred:.0f} MB.")

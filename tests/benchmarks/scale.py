@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 from functools import partial
 from uuid import uuid4
 
-import psutil
-
+from tests.benchmarks import table
 from tests.benchmarks.client import Connection
-from tests.benchmarks.rig import Rig, medians, megabytes, per_second, report
+from tests.benchmarks.rig import Rig
+from tests.benchmarks.sampling import cpu_seconds, family, medians, megabytes, repeat
 from tiny_harness import Reply
 from tiny_harness.store import rows
 from tiny_harness.store.database import open_database
@@ -60,23 +60,21 @@ async def store(folder, model_url):
             ]:
                 took = await medians(
                     30,
-                    small=partial(small.call, method, params(few)),
-                    large=partial(large.call, method, params(many)),
+                    {
+                        "small": partial(small.call, method, params(few)),
+                        "large": partial(large.call, method, params(many)),
+                    },
                 )
-                report(f"{name}, 100,000 tasks / 1,000", took["large"], took["small"], "ms", "at most 2")
+                table.ratio(f"{name}, 100,000 tasks / 1,000", took["large"], took["small"], "ms", at_most=2)
 
 
 async def idle_cpu(service):
     """The percent of a core that the service and its children use over two heartbeats."""
-    processes = [psutil.Process(service.pid), *service.descendants()]
-
-    def used():
-        return sum(sum(process.cpu_times()[:2]) for process in processes)
-
+    processes = family(service.pid)
     await asyncio.sleep(30)
-    before = used()
+    before = cpu_seconds(processes)
     await asyncio.sleep(60)
-    return (used() - before) / 60 * 100
+    return (cpu_seconds(processes) - before) / 60 * 100
 
 
 async def soak(folder, model_url):
@@ -86,22 +84,20 @@ async def soak(folder, model_url):
 
         async def park(url):
             async with Connection(url) as agent:
-                return [(await agent.send("park", "INPUT_REQUIRED"))["id"] for _ in range(500)]
+                return [await agent.park() for _ in range(500)]
 
         parked = await asyncio.gather(*map(park, urls[:20]))
-        report("Idle CPU, 10,000 parked / none", await idle_cpu(service), empty, "%", "about 1")
+        table.ratio("Idle CPU, 10,000 parked / none", await idle_cpu(service), empty, "%", at_most=1.25)
         async with AsyncExitStack() as stack:
             for number, url in enumerate(urls):
                 stream = await stack.enter_async_context(Connection(url))
                 await stream.request("SubscribeToTask", {"id": parked[number % 5][number // 5]})
             agents = [await stack.enter_async_context(Connection(url)) for url in urls[:15]]
-            jobs = [
-                partial(agent.send, text)
-                for agent, text in zip(agents, ["tool", *["plain"] * 4, "hop", *["plain"] * 9], strict=True)
-            ]
+            jobs = [agent.plain for agent in agents]
+            jobs[0], jobs[5] = agents[0].tools, agents[5].hop  # These two are connected to agent-0.
             began, sizes = time.monotonic(), []
             while time.monotonic() < began + 600:
-                await per_second(jobs, 60)
+                await repeat(jobs, 60)
                 sizes.append(megabytes(service.pid))
-    by_minute = " ".join(f"{size:.0f}" for size in sizes)
-    report("Soak with 500 streams, minute 10 / 5", sizes[-1], sizes[4], "MB", f"levels off: {by_minute}")
+    table.ratio("Soak with 500 streams, minute 10 / 5", sizes[-1], sizes[4], "MB", at_most=1.05)
+    table.note(f"By minute: {' '.join(f'{size:.0f}' for size in sizes)}")

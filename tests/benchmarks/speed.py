@@ -1,89 +1,75 @@
-"""Latency and throughput, beside the floor."""
+"""Latency and throughput, beside the peers."""
 
-import asyncio
+import time
 from contextlib import AsyncExitStack
 from functools import partial
-from statistics import mean
+from statistics import median
 
+from tests.benchmarks import table
 from tests.benchmarks.client import Connection
-from tests.benchmarks.floor import floor
-from tests.benchmarks.rig import Rig, medians, per_second, report
-from tests.support.process import Process, message
-from tiny_harness.durable.connection import attach
+from tests.benchmarks.contenders import OURS, PEERS, contenders
+from tests.benchmarks.sampling import medians, quiet, repeat
 
-SAMPLES = 60
+SAMPLES, LONG_SAMPLES = 25, 9
+CLIENTS, ROUNDS, ROUND_SECONDS = 15, 3, 4
 
 
-async def latency(folder, model_url):
-    rig = Rig(folder, model_url)
-    with rig.service() as service:
-        async with (
-            attach(rig.settings()) as client,
-            floor(client) as empty,
-            Connection(f"{service.url}/agents/agent-0") as agent,
-        ):
-            took = await medians(
-                SAMPLES,
-                one=partial(empty, 1),
-                plain=partial(agent.send, "plain"),
-                token=agent.first_token,
-                three=partial(empty, 3),
-                tool=partial(agent.send, "tool"),
-                hop=partial(agent.send, "hop"),
+async def latency(folder, model_url, peers):
+    with contenders(folder, model_url, peers) as running:
+        table.note(f"Our process is {running[OURS].processes[0].pid}.")
+        async with AsyncExitStack() as stack:
+            agents = {name: await stack.enter_async_context(Connection(c.url)) for name, c in running.items()}
+            front = await stack.enter_async_context(
+                Connection(running[OURS].url.replace("agent-1", "agent-0"))
             )
-    report("Plain reply / one-activity floor", took["plain"], took["one"], "ms", "at most 2.2")
-    report("First token / one-activity floor", took["token"], took["one"], "ms", "at most 2.2")
-    report("One-tool reply / three-activity floor", took["tool"], took["three"], "ms", "at most 1.7")
-    report("One more hop / plain reply", took["hop"] - took["plain"], took["plain"], "ms", "at most 2.5")
+            short = {("hop", OURS): front.hop}
+            for name, agent in agents.items():
+                short |= {("plain", name): agent.plain, ("tool", name): agent.tools}
+            long = {("eight", name): partial(agent.tools, 8) for name, agent in agents.items()}
+            took = await medians(SAMPLES, short) | await medians(LONG_SAMPLES, long)
+    for name in peers:
+        took["hop", name] = took["tool", name] + took["plain", name]
+    for measure, job, limit in [
+        ("Plain reply", "plain", 1.2),
+        ("One tool", "tool", 1.2),
+        ("Eight tools in a row", "eight", 1.0),
+        ("One hop (a peer's one tool and plain reply)", "hop", 1.5),
+    ]:
+        _compare(measure, {name: took[job, name] for name in running}, "ms", min, at_most=limit)
 
 
-async def throughput(folder, model_url):
-    rig = Rig(folder, model_url)
-    with rig.service() as service:
-        async with attach(rig.settings()) as client, floor(client) as empty, AsyncExitStack() as stack:
-            for clients in (15, 100):
-                urls = [f"{service.url}/agents/agent-{number % 5}" for number in range(clients)]
-                agents = [await stack.enter_async_context(Connection(url)) for url in urls]
-                ours, base = [], []
-                for _ in range(3):
-                    ours.append(await per_second([partial(agent.send, "plain") for agent in agents], 10))
-                    await asyncio.sleep(2)
-                    base.append(await per_second([partial(empty, 1)] * clients, 10))
-                    await asyncio.sleep(2)
-                report(
-                    f"Tasks a second, {clients} clients / floor",
-                    mean(ours),
-                    mean(base),
-                    "/s",
-                    "at least 0.65",
-                )
+async def throughput(folder, model_url, peers):
+    # LangGraph does not take a task up again by itself after a crash, so it is not a durable service.
+    with contenders(folder, model_url, [name for name in peers if name != "langgraph"]) as running:
+        table.note(f"Our process is {running[OURS].processes[0].pid}.")
+        for contender in running.values():
+            await _tasks_a_second(contender, 1)
+        rates = {name: [] for name in running}
+        for _ in range(ROUNDS):
+            for name, contender in running.items():
+                rates[name].append(await _tasks_a_second(contender, ROUND_SECONDS))
+    table.note("; ".join(f"{name} by round: {' '.join(f'{r:.1f}' for r in rates[name])}" for name in rates))
+    middle = {name: median(rates[name]) for name in rates}
+    _compare(f"One-tool tasks a second, {CLIENTS} clients", middle, "/s", max, at_least=1.2)
 
 
-async def mounted(folder, model_url):
-    rig = Rig(folder, model_url, agents=3)
-    with (
-        Process("serve", "--config", folder / "agent-1.toml", state_dir=folder / "root") as root,
-        Process("supervise", folder / "agent-1.toml", state_dir=rig.state) as service,
-    ):
-        async with Connection(root.url) as at_root, Connection(f"{service.url}/agents/agent-1") as under:
-            took = await medians(
-                SAMPLES, root=partial(at_root.send, "plain"), under=partial(under.send, "plain")
-            )
-    report("Mounted / served at the root", took["under"], took["root"], "ms", "about 1")
+async def _tasks_a_second(contender, seconds):
+    """The clock runs until the contender is idle, so work that is left for after the reply counts."""
+    async with AsyncExitStack() as stack:
+        users = [
+            await stack.enter_async_context(Connection(contender.url, f"user-{number}"))
+            for number in range(CLIENTS)
+        ]
+        began = time.perf_counter()
+        done = await repeat([user.tools for user in users], seconds)
+        return done / (await quiet(contender.processes) - began)
 
 
-async def flood(folder, model_url):
-    """One agent has all its activity slots, and more, taken by calls that never answer."""
-    rig = Rig(folder, model_url)
-    with rig.service() as service:
-        async with (
-            Connection(f"{service.url}/agents/agent-1") as calm,
-            Connection(f"{service.url}/agents/agent-2") as busy,
-        ):
-            before = await medians(SAMPLES, plain=partial(calm.send, "plain"))
-            for _ in range(400):
-                await busy.call(
-                    "SendMessage", {**message("stall"), "configuration": {"returnImmediately": True}}
-                )
-            during = await medians(SAMPLES, plain=partial(calm.send, "plain"))
-    report("Beside 400 stalled calls / alone", during["plain"], before["plain"], "ms", "not starved")
+def _compare(measure, figures, unit, best, **target):
+    ours = figures.pop(OURS)
+    if not figures:
+        table.figure(measure, ours, unit)
+        return
+    peer = best(figures, key=figures.get)
+    table.ratio(f"{measure} / {PEERS[peer]}", ours, figures[peer], unit, **target)
+    table.note(", ".join(f"{name} {value:.1f} {unit}" for name, value in figures.items()))

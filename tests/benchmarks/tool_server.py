@@ -6,7 +6,7 @@ server = MCPServer("orders")
 
 
 @server.tool()
-async def look_up() -> str:
+async def look_up(order: int) -> str:
     """Look the order up."""
     return "shipped"
 

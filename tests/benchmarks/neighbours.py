@@ -1,0 +1,34 @@
+"""What it costs an agent to share a process."""
+
+from tests.benchmarks import table
+from tests.benchmarks.client import Connection
+from tests.benchmarks.rig import Rig
+from tests.benchmarks.sampling import medians
+from tests.support.process import Process
+
+SAMPLES = 60
+
+
+async def mounted(folder, model_url):
+    rig = Rig(folder, model_url, agents=3)
+    with (
+        Process("serve", "--config", folder / "agent-1.toml", state_dir=folder / "root") as root,
+        Process("supervise", folder / "agent-1.toml", state_dir=rig.state) as service,
+    ):
+        async with Connection(root.url) as at_root, Connection(f"{service.url}/agents/agent-1") as under:
+            took = await medians(SAMPLES, {"root": at_root.plain, "under": under.plain})
+    table.ratio("Mounted / served at the root", took["under"], took["root"], "ms", at_most=1.1)
+
+
+async def flood(folder, model_url):
+    """One agent has all its slots, and more, taken by calls that never answer."""
+    with Rig(folder, model_url).service() as service:
+        async with (
+            Connection(f"{service.url}/agents/agent-1") as calm,
+            Connection(f"{service.url}/agents/agent-2") as busy,
+        ):
+            before = await medians(SAMPLES, {"plain": calm.plain})
+            for _ in range(400):
+                await busy.submit("stall")
+            during = await medians(SAMPLES, {"plain": calm.plain})
+    table.ratio("Beside 400 stalled calls / alone", during["plain"], before["plain"], "ms", at_most=1.5)
