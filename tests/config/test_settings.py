@@ -321,3 +321,83 @@ def test_any_value_anywhere_is_either_accepted_for_good_or_explained(place, valu
         assert all(line.endswith((".", "?")) and line.isprintable() for line in error.problems)
     else:
         assert settings.replace({}) == settings
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        (
+            'id =\u00a0"desk"',
+            'U+00A0 (no-break space). Type a plain one, or remove it. The line is: id =<U+00A0>"desk"',
+        ),
+        (
+            '\u200bid = "desk"',
+            "U+200B (zero width space). Type a plain one, or remove it. The line is: <U+200B>id",
+        ),
+        ("id = \u201cdesk\u201d", "U+201C (left double quotation mark)."),
+        ('id = "desk\u201d', "U+201D (right double quotation mark)."),
+        (
+            "```toml",
+            "That is a Markdown fence. Remove it, and the one at the other end. The line is: ```toml",
+        ),
+        ('name = "Zo\u00eb \u2013 desk" x', 'column 21). The line is: name = "Zo\u00eb \u2013 desk" x'),
+        ('name = "\x1b[2J"', "U+001B (a control character). Type a plain one, or remove it."),
+        (r'instructions_file = "C:\prompts"', "in 'single quotes'. The line is: instructions_file"),
+        ('name = "Desk', 'column 13). The line is: name = "Desk'),
+        ("name = [" + '"a", ' * 5000 + "oops]", '"a", oops]'),
+    ],
+    ids=range(10),
+)
+def test_a_syntax_error_shows_its_line_and_names_the_odd_character(problems, line, ending):
+    [problem] = problems(f"[agent]\n{line}{MODEL}")
+    assert ending in problem
+    assert problem.isprintable() and len(problem) < 300
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"model = {KEY}", KEY, "password = 4fJ8sK2m", "url = postgresql://me:4fJ8sK2m@db/x"],
+    ids=range(4),
+)
+def test_a_syntax_error_does_not_show_a_line_with_a_secret(problems, line):
+    [problem] = problems(f"{line}{MODEL}")
+    assert problem.endswith("The line is not shown, because it may hold a secret.")
+    assert "4fJ8sK2m" not in problem
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[mcpServers.shop]\ncommand = "npx"',
+        '[mcp_servers.shop]\nurl = "http://localhost/mcp"',
+        '[servers.shop]\ncommand = "npx"',
+        '[mcp.servers.shop]\ncommand = "npx"',
+        '[[mcp]]\ncommand = "npx"',
+        '[mcp]\ncommand = "npx"',
+        '{"mcpServers": {"shop": {"command": "npx"}}}',
+    ],
+)
+def test_a_server_written_for_another_program_is_pointed_to_its_table(problems, text):
+    [problem] = problems(text + MODEL)
+    assert "Each MCP server is a table [mcp.NAME]" in problem
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("max_step", "max_steps"),
+        ("maxSteps", "max_steps"),
+        ("max_stpes", "max_steps"),
+        ("max_total_tokens", "max_tokens"),
+        ("max_cents", None),
+        ("max_secs", None),
+        ("min_steps", None),
+    ],
+)
+def test_a_key_is_suggested_only_for_a_slip(problems, key, meant):
+    [problem] = problems(f"[budget]\n{key} = 1{MODEL}")
+    assert problem.endswith(f'Did you mean "{meant}"?') if meant else "Did you mean" not in problem
+
+
+def test_a_placeholder_for_a_local_models_key_is_no_secret(load):
+    assert load(f'{MODEL}base_url = "http://localhost:1/v1"', {"OPENAI_API_KEY": "none"}).secrets() == set()

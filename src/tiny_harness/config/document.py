@@ -9,15 +9,14 @@ from typing import TypeGuard
 from pydantic import BaseModel
 
 from tiny_harness.config.origin import read_text
+from tiny_harness.config.secret_names import API_KEY, SECRET_NAME
+from tiny_harness.config.syntax import explain_line
 
 Table = Mapping[str, object]
 Location = tuple[str | int, ...]
 
 MODEL_SECTIONS = ("openai", "anthropic", "model")
-SECRET_NAME = re.compile(
-    r"(?i)(^|[_-])(authorization|cookie|token|secret|password|(api|access|secret)[_-]?key)$"
-)
-_API_KEY = re.compile(r"\b(sk-|gh[pousr]_|github_pat_|xox[abp]-)(?=[\w-]*[A-Za-z0-9]{20})")
+MCP_POINTER = "Each MCP server is a table [mcp.NAME], with a command and its args, or a url."
 
 
 def is_table(value: object) -> TypeGuard[Table]:
@@ -30,13 +29,25 @@ def is_list(value: object) -> TypeGuard[Sequence[object]]:
 
 def read_document(path: Path) -> Table:
     """Raises ValueError, worded to follow the file's name."""
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = " Write a path that has backslashes in 'single quotes'." if "\\" in str(error) else ""
-        raise ValueError(f"is not valid TOML: {error}.{hint}") from None
+        raise ValueError(f"is not valid TOML: {error}. {_explain(text, str(error))}".rstrip()) from None
     except RecursionError:
         raise ValueError("is nested too deeply to be a settings file.") from None
+
+
+def _explain(text: str, error: str) -> str:
+    if text.lstrip().startswith("{"):
+        return f"It looks like JSON. Write the settings as TOML. {MCP_POINTER if 'mcp' in text else ''}"
+    if place := re.search(r"line (\d+), column (\d+)\)$", error):
+        number, column = int(place[1]), int(place[2])
+    else:
+        number, column = text.count("\n") + 1, len(text.rpartition("\n")[2]) + 1
+    escapes = error.startswith(("Unescaped", "Invalid hex", "Escaped character"))
+    hint = "Write a path that has backslashes in 'single quotes'. " if escapes else ""
+    return hint + explain_line(text, number, column)
 
 
 def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]:
@@ -49,7 +60,7 @@ def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]
             yield from pasted_secrets(item, (*location, index))
     elif isinstance(value, str) and value:
         named_like_one = location[-2:-1] in (("headers",), ("env",)) and SECRET_NAME.search(str(location[-1]))
-        if named_like_one or _API_KEY.search(value):
+        if named_like_one or API_KEY.search(value):
             yield location
 
 

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from typing import get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from tiny_harness.config.document import SECRET_NAME, Location
+from tiny_harness.config.document import MCP_POINTER, Location, is_list, is_table
+from tiny_harness.config.secret_names import SECRET_NAME
+from tiny_harness.config.spelling import closest
 
 _HEADERS: dict[object, str] = {tuple: "[[{}]]", dict: "[{}.<name>]"}
 _WORDING = {
@@ -61,7 +62,13 @@ class Explainer:
             location = tuple(part for part in error["loc"] if part != "[key]")
             place = self.place(location)
             if error["type"] == "extra_forbidden":
-                yield f"{place} is not a setting. {self._suggest(location)}"
+                yield f"{place} is not a setting. {self._suggest(location, error['input'])}"
+            elif (
+                location[:1] == ("mcp",)
+                and len(location) < 3
+                and error["type"] in ("dict_type", "model_type")
+            ):
+                yield f"{place} is not a server. {MCP_POINTER}"
             elif error["type"] == "tuple_type" and place.startswith("[[") and place.endswith("]]"):
                 yield f"{place} is a list of tables. Write its header with double brackets."
             elif error["type"] != "missing" or location not in misspelt:
@@ -92,20 +99,30 @@ class Explainer:
 
     def _closest_key(self, location: Location) -> str | None:
         key = str(location[-1]).lower().replace("-", "_")
-        return next(iter(get_close_matches(key, self._keys_beside(location), n=1, cutoff=0.7)), None)
+        return closest(key, self._keys_beside(location))
 
-    def _suggest(self, location: Location) -> str:
+    def _suggest(self, location: Location, value: object) -> str:
         key, keys = str(location[-1]), self._keys_beside(location)
         holders = [name for name in keys if name.endswith("_env")]
         if holders and (SECRET_NAME.search(key) or key == "key" or f"{key}_env" in holders):
             return f"Secrets never stand in a file: export it, and name the variable in {holders[0]}."
-        if closest := self._closest_key(location):
-            return f'Did you mean "{closest}"?'
+        if "mcp" in key.lower() or _has_a_command(value):
+            return MCP_POINTER
+        if location[0] == "mcp" and key in ("type", "transport"):
+            return "Remove it: a command means stdio, and a url means Streamable HTTP."
+        if meant := self._closest_key(location):
+            return f'Did you mean "{meant}"?'
         if homes := [header for header, model in self._tables.items() if key in model.model_fields]:
             return (
                 f"It belongs {_either(f'in {home}' if home else 'above the first table' for home in homes)}."
             )
         return f"The settings here are {', '.join(keys)}."
+
+
+def _has_a_command(value: object) -> bool:
+    """Whether it is a server, or a table or list of servers, as other programs' settings have them."""
+    inner = list(value.values()) if is_table(value) else value if is_list(value) else []
+    return any(is_table(each) and "command" in each for each in (value, *inner))
 
 
 def _word(error: ErrorDetails) -> str:

@@ -32,7 +32,6 @@ from tiny_harness.config.agent import (
 )
 from tiny_harness.config.document import (
     MODEL_SECTIONS,
-    SECRET_NAME,
     Table,
     is_table,
     override,
@@ -41,6 +40,7 @@ from tiny_harness.config.document import (
 )
 from tiny_harness.config.origin import Origin
 from tiny_harness.config.problems import Explainer
+from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.config.section import Section
 from tiny_harness.config.service import (
     HeartbeatSettings,
@@ -54,6 +54,8 @@ from tiny_harness.config.values import FilePath, Folder, ServerName
 from tiny_harness.errors import ConfigError
 
 _NO_MODEL = 'has no model. Add [openai] or [anthropic] with model = "NAME", or [model] with a factory.'
+# What the manuals of local model servers tell their users to export.
+_PLACEHOLDER_KEYS = ("none", "empty", "dummy", "unused", "not-needed", "ollama", "lm-studio")
 _PASTED = (
     "looks like a secret, and secrets never stand in a file. "
     "Export it, and name the variable in api_key_env, token_env or env_from."
@@ -213,6 +215,9 @@ class Settings(Section):
     def secrets(self) -> set[str]:
         """Every value that must be kept out of logs, spans and answers."""
         values = {self.secret(name) for _, name, _ in self._named_secrets()}
+        key = self.provider and self.secret(self.provider.api_key_env)
+        if key and key.lower() in _PLACEHOLDER_KEYS:
+            values.discard(key)  # Redacting it would garble every tool result that has the word.
         if self.store.url_env:
             passwords = database_passwords(self.secret(self.store.url_env) or "")
             values.update(passwords, map(unquote, passwords))

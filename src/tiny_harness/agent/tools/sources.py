@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from tiny_harness.agent.tools.functions import Function, Runner, function_tool
 from tiny_harness.agent.tools.tool import Tool, ToolUnavailable
 from tiny_harness.config.imports import import_object
 from tiny_harness.config.settings import McpSettings, Settings
+from tiny_harness.config.spelling import closest
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import add_secrets, redact
@@ -135,9 +135,7 @@ def _unmatched(settings: Settings, key: str, patterns: Iterable[str], found: Seq
     problems: list[str] = []
     for pattern in patterns:
         if not any(_matches(tool, [pattern]) for tool in found):
-            close = get_close_matches(pattern, [*names, *(tool.name for tool in found)], n=1)
-            cure = (
-                f'Did you mean "{close[0]}"?' if close else f"It can name: {', '.join(names) or 'nothing'}."
-            )
+            close = closest(pattern, [*names, *(tool.name for tool in found)])
+            cure = f'Did you mean "{close}"?' if close else f"It can name: {', '.join(names) or 'nothing'}."
             problems.append(f'{settings.label}: [tools] {key} has "{pattern}", which matches no tool. {cure}')
     return problems

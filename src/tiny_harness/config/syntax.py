@@ -1,0 +1,41 @@
+"""Explains a syntax error in a file that a person wrote, or pasted from a web page or a chat."""
+
+import re
+import unicodedata
+
+from tiny_harness.config.secret_names import may_hold_a_secret
+
+_WIDTH = 100
+# Spaces, invisible marks, curly quotes and dashes, which look like plain characters or like nothing.
+_LOOKALIKES = ("Zs", "Zl", "Zp", "Cf", "Cc", "Pi", "Pf", "Pd")
+
+
+def explain_line(text: str, number: int, column: int) -> str:
+    """Sentences that name what is odd at that place, and show the line. Both numbers count from 1."""
+    line = "".join(text.split("\n")[number - 1 : number])
+    if not line.strip(" \t"):
+        return ""
+    cause = _cause(line, column)
+    if may_hold_a_secret(line):
+        return f"{cause} The line is not shown, because it may hold a secret.".lstrip()
+    start = max(0, min(column, len(line)) - _WIDTH + 20)
+    part = line[start : start + _WIDTH].replace("\t", " ")
+    shown = "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in part).strip()
+    return f"{cause} The line is: {shown}".lstrip()
+
+
+def _cause(line: str, column: int) -> str:
+    if re.match(r"\s*(```|~~~)", line):
+        return "That is a Markdown fence. Remove it, and the one at the other end."
+    at_the_place = line[column - 1 : column]
+    suspects = [] if at_the_place.isascii() else [at_the_place]
+    # A string that ends in a curly quote is reported at the end of its line.
+    suspects += [
+        char
+        for char in at_the_place or line[::-1]
+        if unicodedata.category(char) in _LOOKALIKES and char not in " \t-"
+    ]
+    if not suspects:
+        return ""
+    name = unicodedata.name(suspects[0], "a control character").lower()
+    return f"It has the character U+{ord(suspects[0]):04X} ({name}). Type a plain one, or remove it."
