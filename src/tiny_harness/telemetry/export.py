@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -25,16 +25,21 @@ from opentelemetry.sdk.trace.export import (
 from opentelemetry.util.re import parse_env_headers
 from opentelemetry.util.types import Attributes
 
+from tiny_harness.config.secret_names import may_hold_a_secret
 from tiny_harness.errors import ConfigError
 from tiny_harness.telemetry import names
 from tiny_harness.telemetry.context import current_agent
+from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.metrics import prometheus_registry
 from tiny_harness.telemetry.redaction import add_secrets, redact
 
 if TYPE_CHECKING:
     from tiny_harness.config.settings import ObservabilitySettings
 
+log = get_logger(__name__)
+
 _FLUSH_SECONDS = 2
+_OTLP_PREFIXES = ("OTEL_EXPORTER_OTLP_", "OTEL_EXPORTER_OTLP_TRACES_", "OTEL_EXPORTER_OTLP_METRICS_")
 
 
 class Exports:
@@ -44,9 +49,8 @@ class Exports:
         self._flushes: list[Callable[[], object]] = []
         self._requests: SimpleQueue[threading.Event] = SimpleQueue()
         self._last_request: threading.Event | None = None
-        for signal in ("", "TRACES_", "METRICS_"):
-            headers = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}HEADERS", "")
-            add_secrets(parse_env_headers(headers, liberal=True).values())
+        add_secrets(_secret_headers())
+        _report_ignored_variables()
         name = settings.service_name or OTELResourceDetector().detect().attributes.get(SERVICE_NAME)
         resource = Resource.create({SERVICE_NAME: name or "tiny-harness"})
         self._export_spans(settings, resource)
@@ -102,6 +106,28 @@ class Exports:
             readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(endpoint)))
             self._flushes.append(readers[-1].force_flush)
         metrics.set_meter_provider(MeterProvider(readers, resource, shutdown_on_exit=False))
+
+
+def _secret_headers() -> Iterator[str]:
+    """Beside a key, these variables hold plain words such as `dataset=production`."""
+    for prefix in _OTLP_PREFIXES:
+        for name, value in parse_env_headers(os.environ.get(f"{prefix}HEADERS", ""), liberal=True).items():
+            if may_hold_a_secret(f"{name} {value}"):
+                yield from (value, value.rpartition(" ")[2])
+
+
+def _report_ignored_variables() -> None:
+    for name in (f"{prefix}PROTOCOL" for prefix in _OTLP_PREFIXES):
+        if (value := os.environ.get(name, "").strip()).lower() not in ("", "http/protobuf"):
+            log.warning(
+                "%s=%s is ignored: OTLP is sent only as http/protobuf. "
+                "Use the collector's HTTP endpoint, usually on port 4318.",
+                name,
+                value,
+            )
+    for name in ("OTEL_TRACES_EXPORTER", "OTEL_METRICS_EXPORTER"):
+        if (value := os.environ.get(name, "").strip()) not in ("", "otlp", "none"):
+            log.warning("%s=%s is ignored: its only values here are otlp and none.", name, value)
 
 
 def _otlp_endpoint(settings: "ObservabilitySettings", signal: str) -> str | None:

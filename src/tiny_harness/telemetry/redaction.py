@@ -19,11 +19,10 @@ _SHORTEST = 4
 _WORD_LIKE = 12
 """A shorter secret ("postgres", "test") is removed only where it stands alone, not from inside words."""
 
-_SHAPES = re.compile(
-    rf"{_TOKEN_PREFIX}[\w-]+"
-    r"|(?<=[Bb]earer )(?=[\w.~+/-]{16}|[\w.~+/-]*\d)[\w.~+/-]+=*"
-    r"|(?<=input_value=).{1,200}?(?=, input_type=)"  # pydantic cuts what it quotes: half a secret would pass
-)
+_OUR_TOKEN = re.compile(rf"{_TOKEN_PREFIX}[\w-]+")
+_BEARER = re.compile(r"(authorization\W{1,8})?bearer ([\w.~+/-]+=*)", re.IGNORECASE)
+# pydantic cuts what it quotes, so half a secret would pass.
+_QUOTED_INPUT = re.compile(r"(?<=input_value=).{1,200}?(?=, input_type=)")
 # A quote ends a URL. In compact JSON, all between a URL and the next email address would go otherwise.
 _URL_PASSWORD = re.compile(r'(://[^\s"/:@]*:)[^\s"/@]+@')
 
@@ -46,10 +45,28 @@ def add_secrets(values: Iterable[str]) -> None:
 
 
 def redact(text: str) -> str:
+    """For logs, spans and errors, where removing too much does little harm."""
+    return _QUOTED_INPUT.sub(REDACTED, _without_secrets(text, shortest_code=6, longest_word=15))
+
+
+def redact_result(text: str) -> str:
+    """For what a model acts on, where an amount or an order's number must not be taken for a secret."""
+    return _without_secrets(text, shortest_code=20, longest_word=34)
+
+
+def _without_secrets(text: str, shortest_code: int, longest_word: int) -> str:
+    def bearer(found: re.Match[str]) -> str:
+        # "Bearer" is an English word too. Outside a header, what follows it must look like a token.
+        token = found[2]
+        mixed = re.search("[a-z]", token) and re.search(r"\d|.[A-Z]", token)
+        secret = found[1] or (mixed and len(token) >= shortest_code) or len(token) > longest_word
+        return found[0].removesuffix(token) + REDACTED if secret else found[0]
+
     for form, alone in _forms.items():
         if form in text:
             text = alone.sub(REDACTED, text) if alone else text.replace(form, REDACTED)
-    return _URL_PASSWORD.sub(rf"\1{REDACTED}@", _SHAPES.sub(REDACTED, text))
+    text = _BEARER.sub(bearer, _OUR_TOKEN.sub(REDACTED, text))
+    return _URL_PASSWORD.sub(rf"\1{REDACTED}@", text)
 
 
 def mint_token() -> str:

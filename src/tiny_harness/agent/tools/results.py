@@ -2,7 +2,7 @@
 
 import re
 
-from tiny_harness.telemetry.redaction import redact
+from tiny_harness.telemetry.redaction import redact_result
 
 _OPEN, _CLOSE = "<untrusted_data>\n", "\n</untrusted_data>"
 # It shows no tag, which a small model would copy around its own tool calls.
@@ -16,7 +16,7 @@ def capped(text: str, max_bytes: int) -> str:
     """At most `max_bytes` of the text, redacted and cut between characters, with a notice if it was cut."""
     data = text.encode(errors="replace")
     # Redacted a little past the cut, so that the cut cannot leave half a secret behind.
-    head = redact(data[: max_bytes + 4096].decode(errors="ignore"))
+    head = redact_result(data[: max_bytes + 4096].decode(errors="ignore"))
     kept = head.encode()[:max_bytes].decode(errors="ignore") if len(data) > max_bytes else head
     if len(data) <= max_bytes:
         return kept
