@@ -11,6 +11,12 @@ STDIO = {"command": "python", "args": [MCP_SERVER]}
 SCHEMAS = "https://agent-plugins.org/schemas/1.0.0"
 
 
+def plain_server(timeout=60, **options):
+    """The `[mcp.*]` table of the server that is written by hand."""
+    script = str(Path(__file__).with_name("plain_mcp_server.py"))
+    return {"command": "python", "args": ["-S", script, json.dumps(options, default=str)], "timeout": timeout}
+
+
 async def use_tool(toolbox, tool_name, /, **arguments):
     tool = toolbox.find(tool_name)
     checked = parse_arguments(json.dumps(arguments), tool.parameters)

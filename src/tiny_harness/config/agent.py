@@ -11,6 +11,7 @@ from tiny_harness.config.values import (
     BaseUrl,
     Count,
     FilePath,
+    Flag,
     Headers,
     ObjectName,
     Seconds,
@@ -165,6 +166,8 @@ class ToolSettings(Section):
     """Globs of the tools that run only after the participant approves the call."""
     idempotent: tuple[Text, ...] = ()
     """Globs of the tools that are safe to call again after an interruption."""
+    trust_annotations: Flag = True
+    """Whether a tool also counts as idempotent when its MCP server says that it is, or that it only reads."""
     max_result_bytes: Count = 64 * 1024
     """A longer result is cut, with a notice to the model."""
     timeout: Seconds = 300

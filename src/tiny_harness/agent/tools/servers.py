@@ -2,27 +2,29 @@
 
 import contextvars
 import math
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from typing import cast
-from urllib.parse import urlsplit
 
 import anyio
 import httpx2
 from anyio.abc import TaskGroup
 from mcp import Client, types
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
-from pydantic_core import to_json
+from mcp.client import MCPMessage, SendNext
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from tiny_harness.agent.tools.stdio import MAX_MESSAGE_BYTES, StdioServer
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
-from tiny_harness.config.addresses import is_loopback
+from tiny_harness.agent.tools.content import as_text_result
+from tiny_harness.agent.tools.http import BadStatus, HttpServer
+from tiny_harness.agent.tools.listing import list_tools, usable_page
+from tiny_harness.agent.tools.outcomes import kind_of_failure, kind_of_tool_error
+from tiny_harness.agent.tools.stdio import StdioServer
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolUnavailable, ToolUse
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.errors import root_cause
+from tiny_harness.task.transcript import JsonObject
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import trace_headers
 
@@ -30,9 +32,6 @@ logger = get_logger(__name__)
 
 IDEMPOTENCY_KEY = "tiny-harness/idempotency-key"
 _MIN_START_TIMEOUT = 30
-# What an HTTP status says about the call. Any 5xx leaves open whether it had its effect.
-_REFUSALS: dict[int, type[ToolError]] = {401: ToolError, 403: ToolError, 429: ToolUnavailable}
-_GATEWAY_ERRORS = (502, 503, 504)
 
 
 @dataclass
@@ -42,7 +41,21 @@ class _Session:
     failure: str = "it was stopped"
     settled: anyio.Event = field(default_factory=anyio.Event)
     """Set once there is a client, or there will be none."""
+    probed: anyio.Event | None = None
+    """There while the server is being probed, and set when that is done."""
     over: anyio.Event = field(default_factory=anyio.Event)
+    """Set when the session is to take no more calls. Those in flight may still finish."""
+    closed: anyio.Event = field(default_factory=anyio.Event)
+    calls: set[anyio.Event] = field(default_factory=set[anyio.Event])
+
+    @contextmanager
+    def in_use(self) -> Generator[None]:
+        self.calls.add(done := anyio.Event())
+        try:
+            yield
+        finally:
+            self.calls.remove(done)
+            done.set()
 
 
 class McpServer:
@@ -52,51 +65,69 @@ class McpServer:
         self._name = name
         self._settings = settings
         self._agent = agent
-        self._tasks = tasks
+        self._skipped: dict[str, str] = {}
+        self._older_handshake = False
         # A session outlives the call that opens it, so it must not log under that call's task and trace.
-        self._context = contextvars.copy_context()
-        self._session = self._begin()
+        self._start_soon = partial(contextvars.copy_context().run, tasks.start_soon)
+        self._session = _Session()
+        self._start_soon(self._hold, self._session, None)
 
     async def tools(self) -> list[Tool]:
         """Waits for the first session. Raises `ToolUnavailable` if there is none."""
         await self._client(self._session)
+        for name, reason in self._skipped.items():
+            logger.warning("MCP server %s: the tool %.200s is skipped: %s", self._name, name, reason)
         return [self._as_tool(tool) for tool in self._session.tools]
 
     def _as_tool(self, tool: types.Tool) -> Tool:
         hints = tool.annotations or types.ToolAnnotations()
+        idempotent = self._agent.tools.trust_annotations and bool(
+            hints.read_only_hint or hints.idempotent_hint
+        )
         return Tool(
             tool.name,
             tool.description or tool.title or "",
             tool.input_schema,
-            partial(self._call, tool.name),
+            partial(self._call, tool.name, idempotent),
             source=self._name,
-            idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
+            idempotent=idempotent,
         )
 
-    async def _call(self, name: str, use: ToolUse) -> str:
-        if self._session.over.is_set():
-            logger.warning("the session with MCP server %s has ended; connecting again", self._name)
-            self._session = self._begin()
-        session = self._session
+    async def _call(self, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
+        session = await self._current_session()
         client = await self._client(session)
+        if session.over.is_set():
+            raise ToolUnavailable(f"MCP server {self._name}: the session ended before the call was sent.")
         meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: use.idempotency_key, **trace_headers()})
         try:
-            result = await client.call_tool(name, use.arguments, self._settings.timeout, meta=meta)
+            # The SDK's own time-out starts only once the request is written, which a hung server prevents.
+            with session.in_use(), anyio.fail_after(self._settings.timeout):
+                result = await client.call_tool(name, use.arguments, meta=meta)
+        except TimeoutError as error:
+            self._doubt(session, client)
+            raise OutcomeUnknown(f"MCP server {self._name}: {self._describe(error)}") from error
         except MCPError as error:
-            kind = _kind_of(error)
+            kind = kind_of_failure(error, harmless_to_repeat)
             if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):
                 session.over.set()
+            elif kind is not ToolUnavailable:
+                self._doubt(session, client)
             raise kind(f"MCP server {self._name}: {self._describe(error)}") from error
         except Exception as error:
             raise OutcomeUnknown(f"MCP server {self._name} gave an answer that cannot be read.") from error
+        text = "".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
-            raise ToolError(_text_of(result) or "The tool failed and gave no reason.")
-        return _text_of(result)
+            raise kind_of_tool_error(text, harmless_to_repeat)(text or "The tool failed and gave no reason.")
+        return text
 
-    def _begin(self) -> _Session:
-        session = _Session()
-        self._context.run(self._tasks.start_soon, self._hold, session)
-        return session
+    async def _current_session(self) -> _Session:
+        if probed := self._session.probed:
+            await probed.wait()  # A call that is sent to a hung server has an unknown outcome too.
+        if self._session.over.is_set():
+            logger.warning("the session with MCP server %s has ended; connecting again", self._name)
+            previous, self._session = self._session, _Session()
+            self._start_soon(self._hold, self._session, previous)
+        return self._session
 
     async def _client(self, session: _Session) -> Client:
         await session.settled.wait()
@@ -105,62 +136,117 @@ class McpServer:
             raise ToolUnavailable(f"MCP server {self._name} {verb}: {session.failure}")
         return session.client
 
-    async def _hold(self, session: _Session) -> None:
-        secrets = {name: self._agent.secret(name) or "" for name in self._settings.env_from}
-        child = StdioServer(self._name, self._settings, secrets, on_exit=session.over.set)
-        patience = max(self._settings.timeout, _MIN_START_TIMEOUT)
+    def _doubt(self, session: _Session, client: Client) -> None:
+        if session.probed is None and not session.over.is_set():
+            session.probed = anyio.Event()
+            self._start_soon(self._probe, session, client, session.probed)
+
+    async def _probe(self, session: _Session, client: Client, probed: anyio.Event) -> None:
+        """Ends the session unless the server still lists its tools. Newer servers have no ping."""
         try:
-            with anyio.move_on_after(patience) as starting:
-                async with self._connect(child, session) as client:
-                    session.tools = await _list_tools(client)
-                    starting.deadline = math.inf
+            # As long as a call, because a server that does one thing at a time may only be busy.
+            with anyio.fail_after(self._settings.timeout):
+                await client.list_tools()
+        except Exception as error:
+            if not session.over.is_set():
+                logger.warning("MCP server %s no longer works: %s", self._name, self._describe(error))
+                session.over.set()
+        finally:
+            session.probed = None
+            probed.set()
+
+    async def _hold(self, session: _Session, previous: _Session | None) -> None:
+        try:
+            if previous and not self._settings.url:
+                await previous.closed.wait()  # Its process may hold a lock or a port.
+            dropped = await self._run(session)
+            if dropped and not self._older_handshake:
+                # Servers on some older SDKs exit on a request that they do not know, such as the first one.
+                logger.info("MCP server %s dropped the connection; trying the older handshake", self._name)
+                self._older_handshake = True
+                await self._run(session)
+            self._older_handshake &= session.client is not None
+        finally:
+            session.over.set()
+            session.settled.set()
+            session.closed.set()
+
+    async def _run(self, session: _Session) -> bool:
+        """Connects, and stays until the session is over. Returns whether the server dropped the handshake."""
+        server = self._new_server(session)
+        patience = max(self._settings.timeout, _MIN_START_TIMEOUT)
+        cause: BaseException | None = None
+        try:
+            with anyio.move_on_after(patience) as scope:
+                async with self._connect(server) as client:
+                    session.tools = await list_tools(client)
+                    scope.deadline = math.inf
                     session.client = client
                     session.settled.set()
                     await session.over.wait()
-            session.failure = f"no answer within {patience:g} s."
+                    while session.calls:
+                        await next(iter(session.calls)).wait()
+                    scope.cancel()  # Only then does the SDK bound its goodbye.
         except Exception as error:
-            session.failure = self._describe(root_cause(error))
-        finally:
-            if child.last_words:
-                session.failure += f" Its last output: {child.last_words}"
-            session.over.set()
-            session.settled.set()
+            cause = root_cause(error)
+        if session.client:
+            return False
+        session.failure = self._describe(cause) if cause else f"no answer within {patience:g} s."
+        if isinstance(server, HttpServer):
+            session.failure = await server.diagnosis() or session.failure
+        elif server.last_words:
+            session.failure += f" Its last output: {server.last_words}"
+        turned_away = cause and isinstance(
+            cause.__cause__, BadStatus | httpx2.ConnectError | httpx2.ConnectTimeout
+        )
+        return isinstance(cause, ConnectionClosedError) and not turned_away
+
+    def _new_server(self, session: _Session) -> HttpServer | StdioServer:
+        settings = self._settings
+        if settings.url:
+            headers = httpx2.Headers(settings.headers)
+            if settings.token_env:
+                headers["Authorization"] = f"Bearer {self._agent.secret(settings.token_env)}"
+            return HttpServer(settings.url, headers)
+
+        def on_exit() -> None:
+            if session.client:  # Before that, the handshake reports it.
+                session.over.set()
+
+        secrets = {name: self._agent.secret(name) or "" for name in settings.env_from}
+        return StdioServer(self._name, settings, secrets, on_exit)
 
     @asynccontextmanager
-    async def _connect(self, child: StdioServer, session: _Session) -> AsyncGenerator[Client]:
+    async def _connect(self, server: HttpServer | StdioServer) -> AsyncGenerator[Client]:
         async with AsyncExitStack() as stack:
-            if url := self._settings.url:
-                transport = streamable_http_client(
-                    url,
-                    http_client=await stack.enter_async_context(self._http_client(url, session)),
-                    max_sse_event_size=MAX_MESSAGE_BYTES,
-                    keep_open_on_network_error=True,
-                )
-            else:
-                transport = child.transport()
-            about_us = types.Implementation(name="tiny-harness", version=version("tiny-harness"))
-            # A result is checked only after the tool has had its effect, so it is better passed on as it is.
-            client = Client(transport, client_info=about_us, cache=None, validate_tool_results=False)
-            yield await stack.enter_async_context(client)
+            client = Client(
+                await server.transport(stack) if isinstance(server, HttpServer) else server.transport(),
+                client_info=types.Implementation(name="tiny-harness", version=version("tiny-harness")),
+                mode="legacy" if self._older_handshake else "auto",
+                middleware=[self._read_leniently],
+                cache=None,
+                validate_tool_results=False,  # By then the tool has had its effect.
+            )
+            await stack.enter_async_context(client)
+            if isinstance(server, HttpServer):
+                server.connected = True
+            yield client
 
-    def _http_client(self, url: str, session: _Session) -> httpx2.AsyncClient:
-        headers = httpx2.Headers(self._settings.headers)
-        if self._settings.token_env:
-            headers["Authorization"] = f"Bearer {self._agent.secret(self._settings.token_env)}"
-        return httpx2.AsyncClient(
-            headers=headers,
-            timeout=httpx2.Timeout(10, read=None),  # Each call has its own bound.
-            limits=httpx2.Limits(max_connections=None),
-            verify=httpx2.create_ssl_context(),  # It reads SSL_CERT_FILE, for loopback too.
-            trust_env=not is_loopback(urlsplit(url).hostname or ""),  # A proxy would see the token.
-            event_hooks={"response": [partial(_keep_status, session)]},
-        )
+    async def _read_leniently(self, request: MCPMessage[object], send: SendNext) -> JsonObject:
+        result: JsonObject = await send(request)
+        match request.method:
+            case "tools/list":
+                return usable_page(result, self._skipped)
+            case "tools/call":
+                return as_text_result(result)
+            case _:
+                return result
 
     def _describe(self, error: BaseException) -> str:
         match error:
-            case RequestTimeoutError():
+            case TimeoutError():
                 return f"no answer within {self._settings.timeout:g} s."
-            case MCPError(__cause__=_Status() | httpx2.ConnectError() as cause):
+            case MCPError(__cause__=BadStatus() | httpx2.ConnectError() | httpx2.DecodingError() as cause):
                 return f"{cause}."
             case ConnectionClosedError():
                 return "the connection was lost." if self._settings.url else "its process ended."
@@ -168,67 +254,3 @@ class McpServer:
                 return f"{error.strerror}: {path}."
             case _:
                 return f"{str(error).rstrip('.') or type(error).__name__}."
-
-
-class _Status(httpx2.RequestError):
-    def __init__(self, response: httpx2.Response) -> None:
-        super().__init__(f"it answered HTTP {response.status_code} {response.reason_phrase}".rstrip())
-        self.kind = _REFUSALS.get(response.status_code, OutcomeUnknown)
-
-
-async def _keep_status(session: _Session, response: httpx2.Response) -> None:
-    """The SDK would report all of these as one error that names no status."""
-    # While connecting, a 500 may be an older server's answer to the probe, which the SDK gets past.
-    broken = response.is_server_error if session.client else response.status_code in _GATEWAY_ERRORS
-    if response.request.method == "POST" and (broken or response.status_code in _REFUSALS):
-        raise _Status(response)
-
-
-def _kind_of(error: MCPError) -> type[ToolError]:
-    match error:
-        case MCPError(__cause__=_Status(kind=kind)):
-            return kind
-        case MCPError(__cause__=httpx2.ConnectError() | httpx2.ConnectTimeout() as cause):
-            # A GET is an attempt to resume the answer, so the call itself had arrived.
-            return ToolUnavailable if cause.request.method == "POST" else OutcomeUnknown
-        case SessionNotFoundError():
-            return ToolUnavailable
-        case RequestTimeoutError() | MCPError(code=types.CONNECTION_CLOSED | types.PARSE_ERROR):
-            return OutcomeUnknown
-        case _:
-            return ToolError
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    if client.server_capabilities.tools is None:
-        return []
-    # An empty cursor is valid. A server that means the end by it only repeats its first page.
-    tools: dict[str, types.Tool] = {}
-    followed: set[str | None] = set()
-    cursor = None
-    while cursor not in followed:
-        followed.add(cursor)
-        page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
-        cursor = page.next_cursor
-    return list(tools.values())
-
-
-def _text_of(result: types.CallToolResult) -> str:
-    parts = [_block_text(block) for block in result.content]
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-        parts.append(to_json(result.structured_content).decode())
-    return "\n".join(parts)
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case types.ResourceLink():
-            return f"[{block.name}]({block.uri})"
-        case _:
-            return f"[The tool also returned {block.type} content, which cannot be shown as text.]"

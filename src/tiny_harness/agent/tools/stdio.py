@@ -4,26 +4,32 @@ The SDK's own transport hides the process, so it can neither tell that an idle s
 end what a server leaves behind. Here each server leads a process group, and a warden ends that group.
 """
 
+import logging
+import math
 import subprocess
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
-from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCMessage, JSONRPCNotification, jsonrpc_message_adapter
 
+from tiny_harness.agent.tools.lines import LineTooLong, whole_lines, without_half_pairs
 from tiny_harness.config.settings import McpSettings
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import redact
 
 logger = get_logger(__name__)
 
-MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+_LOGGED_LINES_A_MINUTE = 300
+_LOGGED_CHARACTERS = 2000
+# Output that answers nothing is read no faster than this, so a flood slows the server and not the agents.
+_NOISE_BYTES_A_SECOND = 2_000_000
 _GRACE = 2
 # The warden's stdin closes when we close it or when we die, even by SIGKILL.
 _WARDEN = 'read group || exit; read _; kill -s TERM -- "-$group" || exit; sleep 1; kill -s KILL -- "-$group"'
@@ -42,8 +48,14 @@ class StdioServer:
         self._settings = settings
         self._secrets = secrets
         self._on_exit = on_exit
-        self.last_words = ""
+        self._last_line = ""
+        self._minute_ends = -math.inf
+        self._lines_this_minute = 0
+
+    @property
+    def last_words(self) -> str:
         """The last line of its stderr, which usually says why it died."""
+        return _shortened(self._last_line)
 
     @asynccontextmanager
     async def transport(self) -> AsyncGenerator[Streams]:
@@ -62,9 +74,9 @@ class StdioServer:
     async def _running(self) -> AsyncGenerator[Process]:
         settings = self._settings
         command = sys.executable if settings.command == "python" else str(settings.command)
-        logging = anyio.CancelScope(shield=True)  # What a server says while it stops is logged too.
+        reading = anyio.CancelScope(shield=True)  # What a server says while it stops is logged too.
         async with anyio.create_task_group() as tasks, AsyncExitStack() as stack:
-            stack.callback(logging.cancel)
+            stack.callback(reading.cancel)
             warden = await anyio.open_process(
                 ["/bin/sh", "-c", _WARDEN],
                 stdout=subprocess.DEVNULL,
@@ -84,20 +96,28 @@ class StdioServer:
             assert warden.stdin and process.stderr
             with anyio.CancelScope(shield=True):
                 await warden.stdin.send(b"%d\n" % process.pid)
-            tasks.start_soon(self._log, process.stderr, logging)
+            tasks.start_soon(self._read_stderr, process.stderr, reading)
             yield process
 
     async def _read(
         self, stdout: ByteReceiveStream, answers: MemoryObjectSendStream[SessionMessage | Exception]
     ) -> None:
         with answers, suppress(*_PIPE_CLOSED):
-            async for line in self._lines(stdout):
-                try:
-                    message = jsonrpc_message_adapter.validate_json(line, by_name=False)
-                except ValueError:
-                    logger.warning("MCP server %s wrote to stdout: %.500s", self._name, redact(line))
-                else:
-                    await answers.send(SessionMessage(message))
+            try:
+                async for lines in whole_lines(stdout):
+                    noise = 0
+                    for line in lines.split("\n"):
+                        message = _parse(line)
+                        if message is None:
+                            self._log(logging.WARNING, "MCP server %s wrote to stdout: %s", line)
+                        # Nothing listens to notifications, so they are dropped here.
+                        if message is None or isinstance(message, JSONRPCNotification):
+                            noise += len(line) + 1
+                        else:
+                            await answers.send(SessionMessage(message))
+                    await _pause_for(noise)
+            except LineTooLong as error:
+                logger.error("MCP server %s is stopped: %s", self._name, error)
         self._on_exit()
 
     async def _write(
@@ -121,24 +141,50 @@ class StdioServer:
             await anyio.sleep(0.5)  # An answer written just before the exit is still in the pipe.
         self._on_exit()
 
-    async def _log(self, stderr: ByteReceiveStream, scope: anyio.CancelScope) -> None:
+    async def _read_stderr(self, stderr: ByteReceiveStream, scope: anyio.CancelScope) -> None:
         with scope, suppress(*_PIPE_CLOSED):
-            async for line in self._lines(stderr):
-                self.last_words = redact(line)[:2000]
-                logger.info("MCP server %s: %s", self._name, self.last_words)
+            with suppress(LineTooLong):
+                async for lines in whole_lines(stderr):
+                    for line in filter(str.strip, lines.split("\n")):
+                        self._last_line = line
+                        self._log(logging.INFO, "MCP server %s: %s", line)
+                    await _pause_for(len(lines))
+            async for chunk in stderr:  # A server blocks if nobody reads.
+                await _pause_for(len(chunk))
 
-    async def _lines(self, stream: ByteReceiveStream) -> AsyncIterator[str]:
-        buffered = BufferedByteReceiveStream(stream)
-        try:
-            while True:
-                line = await buffered.receive_until(b"\n", MAX_MESSAGE_BYTES)
-                if text := line.decode(errors="replace").rstrip():
-                    yield text
-        except anyio.IncompleteRead:
-            if text := buffered.buffer.decode(errors="replace").rstrip():
-                yield text
-        except anyio.DelimiterNotFound:
-            logger.error("MCP server %s wrote a line of over %d MiB", self._name, MAX_MESSAGE_BYTES >> 20)
+    def _log(self, level: int, template: str, line: str) -> None:
+        if not line.strip():
+            return
+        if (now := time.monotonic()) > self._minute_ends:
+            self._minute_ends, self._lines_this_minute = now + 60, 0
+        self._lines_this_minute += 1
+        if self._lines_this_minute <= _LOGGED_LINES_A_MINUTE:
+            logger.log(level, template, self._name, _shortened(line))
+        elif self._lines_this_minute == _LOGGED_LINES_A_MINUTE + 1:
+            logger.warning(
+                "MCP server %s wrote over %d lines in a minute; the rest of that minute is not logged",
+                self._name,
+                _LOGGED_LINES_A_MINUTE,
+            )
+
+
+def _parse(line: str) -> JSONRPCMessage | None:
+    if "jsonrpc" not in line:
+        return None
+    try:
+        return jsonrpc_message_adapter.validate_json(without_half_pairs(line), by_name=False)
+    except ValueError:
+        return None
+
+
+def _shortened(line: str) -> str:
+    # Redacted a little past the cut, so that the cut cannot leave half a secret behind.
+    return redact(line[: _LOGGED_CHARACTERS + 4096])[:_LOGGED_CHARACTERS].rstrip()
+
+
+async def _pause_for(noise: int) -> None:
+    if noise > 1000:
+        await anyio.sleep(min(noise / _NOISE_BYTES_A_SECOND, 0.1))
 
 
 async def _stop(children: list[Process]) -> None:
