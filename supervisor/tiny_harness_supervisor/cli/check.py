@@ -1,6 +1,9 @@
+import logging
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
+from tiny_harness.telemetry.context import acting_as, current_agent
 from tiny_harness_supervisor.cli import flags
 from tiny_harness_supervisor.cli.terminal import printable
 
@@ -14,7 +17,7 @@ async def check(
     model: flags.Model = None,
     model_url: flags.ModelUrl = None,
 ) -> None:
-    """Report every mistake in the files.
+    """Report every mistake in the files, and every part that would be skipped.
 
     It loads them as `supervise` does, and briefly launches their MCP servers to list the tools.
     It starts no Temporal server and calls no model.
@@ -32,13 +35,35 @@ async def check(
     agents = load_files(files, overrides, base_url=flags.checked_url("--base-url", base_url))
     add_secrets(secret for settings in agents for secret in settings.secrets())
     problems = {settings.label: list[str]() for settings in agents}
-    async with anyio.create_task_group() as group:
-        for settings in agents:
-            group.start_soon(_try_parts, settings, problems[settings.label])
+    warnings, logger = _Warnings(), logging.getLogger("tiny_harness")
+    logger.addHandler(warnings)
+    try:
+        async with anyio.create_task_group() as group:
+            for settings in agents:
+                with acting_as(settings.agent.id):
+                    group.start_soon(_try_parts, settings, problems[settings.label])
+    finally:
+        logger.removeHandler(warnings)
+    for settings in agents:
+        for warning in warnings.by_agent[settings.agent.id]:
+            print(printable(f"{settings.label}: warning: {warning.removeprefix(f'{settings.label}: ')}"))
     if any(problems.values()):
         raise ConfigError(*(problem for found in problems.values() for problem in found))
     for settings in agents:
-        print(printable(f"{settings.label}: ok ({settings.agent.id})"))
+        count = len(warnings.by_agent[settings.agent.id])
+        but = f", with {count} warning{'s' * (count > 1)}" if count else ""
+        print(printable(f"{settings.label}: ok ({settings.agent.id}){but}"))
+
+
+class _Warnings(logging.Handler):
+    """Collects what each agent would log when it starts, such as the parts that it skips."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.by_agent = defaultdict[str | None, list[str]](list)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.by_agent[current_agent.get()].append(record.getMessage())
 
 
 async def _try_parts(settings: "Settings", problems: list[str]) -> None:

@@ -151,3 +151,22 @@ async def test_two_servers_of_one_name_are_refused(root, load):
     with pytest.raises(ConfigError, match="the plugin kit has an MCP server named shop"):
         async with load(mcp={"shop": STDIO}):
             pass
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\n"name": "kit",\n}', "comma"),
+        ('// A kit.\n{"name": "kit"}', "cannot have comments (at line 1, column 1). The line is: // A kit"),
+        ('{"name":\u00a0"kit"}', "U+00A0 (no-break space)"),
+        ("\n", "the file is empty"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=range(5),
+)
+async def test_a_slip_in_a_json_file_is_named(root, load, text, cause):
+    write_plugin(root, {"plugin.json": text})
+    with pytest.raises(ConfigError) as raised:
+        async with load():
+            pass
+    assert cause in str(raised.value).partition("plugin.json")[2]

@@ -1,8 +1,11 @@
 """Reading a plugin's files without leaving its folder."""
 
+import json
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
+
+from tiny_harness.config.syntax import explain_line
 
 MAX_FILE_BYTES = 1024 * 1024
 
@@ -28,6 +31,30 @@ def read_text(root: Path, path: str | Path) -> str:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text") from None
+
+
+def read_json(root: Path, path: str) -> JsonValue:
+    text = read_text(root, path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {_explain_syntax(error)}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _explain_syntax(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not before and not after:
+        return "the file is empty"
+    if after.startswith(("//", "/*", "#")):
+        cause = "it cannot have comments"
+    elif before.endswith(",") and after.startswith(("}", "]")):
+        cause = "a comma stands before a closing bracket"
+    else:
+        cause = error.msg
+    line = explain_line(error.doc, error.lineno, error.colno)
+    return f"{cause} (at line {error.lineno}, column {error.colno}). {line}"
 
 
 def explain(error: Exception) -> str:

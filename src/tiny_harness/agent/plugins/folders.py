@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiny_harness.agent.plugins.files import explain, inside, read_text
-from tiny_harness.agent.plugins.manifests import Manifest, ServerList, server_settings
+from tiny_harness.agent.plugins.files import explain, inside, read_json, read_text
+from tiny_harness.agent.plugins.manifests import Manifest, server_entries, server_settings
 from tiny_harness.agent.plugins.skills import Skill, read_skill
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.errors import ConfigError
@@ -34,9 +34,11 @@ def read_plugin_folders(settings: Settings, data: Path) -> list[PluginFolder]:
     problems: list[str] = []
     for path in settings.plugins:
         try:
-            manifest = Manifest.model_validate_json(read_text(path, "plugin.json"))
+            manifest = Manifest.model_validate(read_json(path, "plugin.json"))
         except (OSError, ValueError) as error:
-            problems.append(f"{settings.label}: {path} has no valid plugin.json: {explain(error)}.")
+            problems.append(
+                f"{settings.label}: {path} has no valid plugin.json: {explain(error).rstrip('.')}."
+            )
             continue
         if manifest.name in folders:
             problems.append(f"{settings.label}: two plugins are named {manifest.name}. Remove one of them.")
@@ -59,7 +61,7 @@ def _read_servers(plugin: PluginFolder, data: Path) -> None:
     if not _present(plugin.root / "mcp.json"):
         return
     with _or_skip(plugin, "mcp.json"):
-        for name, entry in ServerList.model_validate_json(read_text(plugin.root, "mcp.json")).servers.items():
+        for name, entry in server_entries(read_json(plugin.root, "mcp.json")).items():
             with _or_skip(plugin, f"the MCP server {name}"):
                 plugin.servers[name] = server_settings(entry, plugin.root, data)
 

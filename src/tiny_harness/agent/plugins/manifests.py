@@ -11,6 +11,8 @@ from tiny_harness.agent.plugins.files import inside
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.config.settings import McpSettings
 
+_MCP_SCHEMA = "https://agent-plugins.org/schemas/1.0.0/mcp.schema.json"
+
 
 class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -41,7 +43,7 @@ class Manifest(BaseModel):
         return [*(self.model_extra or ()), *([] if isinstance(self.extensions, dict) else ["extensions"])]
 
 
-class ServerList(_Closed):
+class _ServerList(_Closed):
     format: Literal["https://agent-plugins.org/schemas/1.0.0/mcp.schema.json"] = Field(alias="$schema")
     servers: dict[str, JsonValue] = Field(alias="mcpServers")
     """Each entry is validated alone, so that a bad one does not cost the others."""
@@ -67,8 +69,23 @@ class _Http(_Closed):
 _SERVER = TypeAdapter[_Stdio | _Http](Annotated[_Stdio | _Http, Field(discriminator="type")])
 
 
+def server_entries(document: JsonValue) -> dict[str, JsonValue]:
+    """The servers in an `mcp.json`, by name. Raises ValueError if the file as a whole is invalid."""
+    if isinstance(document, dict) and "$schema" not in document:
+        raise ValueError(
+            f'it has no "$schema", like the files of other clients. Add "$schema": "{_MCP_SCHEMA}" and a '
+            '"type" for each server, or declare the servers under [mcp] in the agent\'s file'
+        )
+    return _ServerList.model_validate(document).servers
+
+
 def server_settings(entry: JsonValue, root: Path, data: Path) -> McpSettings:
     """An entry of `mcpServers` in the form of an `[mcp.*]` table. Raises ValueError if it is invalid."""
+    if isinstance(entry, dict) and entry.get("type") not in ("stdio", "streamable-http"):
+        if entry.get("type") == "sse":
+            raise ValueError("its type 'sse' is the deprecated HTTP+SSE transport, which is not supported")
+        needed = "streamable-http" if "url" in entry else "stdio"
+        raise ValueError(f'it needs "type": "{needed}"')
     server = _SERVER.validate_python(entry)
     return _stdio(server, root, data) if isinstance(server, _Stdio) else _http(server)
 
