@@ -5,7 +5,7 @@ PEERS_VENV ?= .venv-peers
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test lint bench faults reference requirements
+.PHONY: help demo test lint bench faults interop reference requirements
 
 help:
 	@echo "make demo          run the five agents of examples/support-desk (flags go in ARGS)"
@@ -13,6 +13,7 @@ help:
 	@echo "make lint          check formatting, types and the order of imports"
 	@echo "make bench         run the benchmark (measures and flags go in ARGS)"
 	@echo "make faults        run the fault injection"
+	@echo "make interop       run the agents against other people's servers and clients (needs npm)"
 	@echo "make reference     write the settings' JSON Schema and tables of keys again"
 	@echo "make requirements  pin the versions in requirements.txt again (needs uv)"
 
@@ -34,6 +35,10 @@ bench: $(VENV)/.development $(PEERS_VENV)/.installed
 
 faults: $(VENV)/.development
 	$(BIN)/python -m tests.faults $(ARGS)
+
+interop: $(VENV)/.development
+	$(BIN)/python -m tests.interop.counterparts
+	$(BIN)/python -m pytest tests/interop $(ARGS)
 
 reference: $(VENV)/.development
 	$(BIN)/python -m tests.support.reference
