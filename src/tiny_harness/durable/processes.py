@@ -43,10 +43,10 @@ class Child:
         return f"exited with status {code}: {' '.join(self._last_lines)}".removesuffix(": ").rstrip(".")
 
     async def stop(self) -> None:
-        for signal in (self._process.terminate, self._process.kill):
-            signal()
-            with anyio.move_on_after(_STOP_SECONDS, shield=True):
-                await self.exited.wait()
+        """Kills it: Temporal syncs every commit, and would spend 1 to 2 s of a SIGTERM on its own polls."""
+        self._process.kill()
+        with anyio.move_on_after(_STOP_SECONDS, shield=True):
+            await self.exited.wait()
 
     def _follow(self, name: str, loop: asyncio.AbstractEventLoop) -> None:
         with self._process:
