@@ -1,5 +1,7 @@
 """The command line. A command imports its libraries when it runs, so --help and --version answer at once."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -30,6 +32,7 @@ _COMMANDS: dict[str, list[App | Callable[..., object]]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    atexit.register(gc.freeze)  # Python's last collections would add a quarter to a short command's time.
     try:
         code = build_app()(_verb_first(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
