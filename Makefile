@@ -4,12 +4,15 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Three workers fill two cores, as tests often wait. A file stays on one worker, to share its servers.
+PYTEST = $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: help demo test lint bench faults interop reference requirements
+.PHONY: help demo test test-long lint bench faults interop reference requirements test-setup
 
 help:
 	@echo "make demo          run the five agents of examples/support-desk (flags go in ARGS)"
 	@echo "make test          run the tests (pytest's arguments go in ARGS)"
+	@echo "make test-long     run the few long tests, which make test leaves out"
 	@echo "make lint          check formatting, types and the order of imports"
 	@echo "make bench         run the benchmark (measures and flags go in ARGS)"
 	@echo "make faults        run the fault injection"
@@ -20,9 +23,16 @@ help:
 demo: $(VENV)/.runtime
 	@exec $(BIN)/tiny-harness supervise examples/support-desk $(ARGS)
 
-test: $(VENV)/.development
+test: test-setup
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: test-setup
+	$(PYTEST) -m long $(ARGS)
+
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source again.
+test-setup: $(VENV)/.development
+	$(BIN)/python -m compileall -q src supervisor
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -1,5 +1,8 @@
 import functools
+import gc
+import os
 import signal
+import ssl
 from contextlib import ExitStack
 from uuid import uuid4
 
@@ -15,6 +18,21 @@ from tiny_harness.testing import running_agent
 def pytest_configure():
     # A shell ignores Ctrl-C in its background jobs, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # No test uses TLS, yet every new HTTP client would spend 30 ms on reading a file of certificates.
+    # A folder of them is read only when one is needed.
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ.setdefault("SSL_CERT_DIR", ssl.get_default_verify_paths().openssl_capath)
+
+
+def pytest_collection_modifyitems(items):
+    # Files that run the real command take the longest. With them first, the workers finish together.
+    items.sort(key=lambda item: "Process" not in vars(item.module))
+
+
+def pytest_collection_finish():
+    # The libraries are loaded by now, and each full collection would visit all their objects again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -55,6 +55,7 @@ def test_the_host_exits_with_a_stream_and_a_blocking_send_open(server, tmp_path,
         assert "Traceback" not in process.output
 
 
+@pytest.mark.long
 def test_the_starlette_example_delegates_and_a_second_process_on_its_state_is_told_what_to_do(tmp_path):
     with server_process("hypercorn", EXAMPLES / "starlette_app.py", tmp_path) as process:
         task = AgentClient(f"{process.url}/agents/front-desk").send("What is the status of order 48213?")
@@ -73,6 +74,7 @@ def test_the_starlette_example_delegates_and_a_second_process_on_its_state_is_to
         assert process.output.count("agent stopped") == 5
 
 
+@pytest.mark.long
 def test_the_fastapi_example_refunds_through_its_login_and_refuses_strangers(tmp_path, monkeypatch):
     monkeypatch.setenv("LOGIN_SECRET", uuid4().hex)
     app = EXAMPLES / "fastapi_app.py"

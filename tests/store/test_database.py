@@ -146,7 +146,10 @@ async def test_notifications_alone_wake_a_reader_also_after_all_connections_are_
             )
 
 
-async def test_a_writer_that_freezes_inside_a_transaction_loses_its_lock_and_its_change(on_postgres):
+async def test_a_writer_that_freezes_inside_a_transaction_loses_its_lock_and_its_change(
+    on_postgres, monkeypatch
+):
+    monkeypatch.setattr("tiny_harness.store.database._LOCK_SECONDS", 2)
     frozen, thaw = threading.Event(), threading.Event()
 
     def freeze(task):

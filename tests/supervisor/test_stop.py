@@ -64,8 +64,9 @@ def test_sigterm_closes_streams_lets_a_tool_finish_and_stops_in_reverse_order(tm
 
 def test_a_tool_that_outlasts_the_stop_timeout_does_not_hold_up_the_exit(tmp_path):
     (tmp_path / "slow.py").write_text(
-        "import pathlib, time\ndef nap() -> None:\n    'Nap.'\n"
-        "    pathlib.Path('asleep').touch()\n    time.sleep(600)\n"
+        "import pathlib, time\n"
+        "from tiny_harness_supervisor import signals\nsignals._EXIT_SECONDS = 0.1\n"
+        "def nap() -> None:\n    'Nap.'\n    pathlib.Path('asleep').touch()\n    time.sleep(600)\n"
     )
     file = write_agent(tmp_path, "a", '[tools]\npython = ["slow.py:nap"]\n[server]\nstop_timeout = 0.1\n')
     with Process("supervise", file, state_dir="state", cwd=tmp_path) as service:

@@ -52,6 +52,10 @@ def model():
 '''
 
 _ORDERS = '''
+import gc
+
+gc.disable()  # It starts and exits sooner.
+
 from mcp.server import MCPServer
 
 server = MCPServer("orders")
@@ -63,6 +67,7 @@ def get_order(order: str) -> str:
     return f"Order {order} shipped with Harbour Couriers"
 
 
+gc.freeze()
 server.run()
 '''
 

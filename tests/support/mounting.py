@@ -126,10 +126,11 @@ def server_process(server, file, folder, **env):
             "hypercorn": [f"{file.stem}:app", "--bind", f"fd://{descriptor}"],
             "uvicorn": [f"{file.stem}:app", "--fd", str(descriptor)],
         }[server]
+        path = os.pathsep.join(filter(None, [str(file.parent), os.environ.get("PYTHONPATH")]))
         popen = subprocess.Popen(
             [sys.executable, "-m", server, *arguments],
             cwd=folder,
-            env={**os.environ, "PYTHONPATH": str(file.parent), "BASE_URL": url, **env},
+            env={**os.environ, "PYTHONPATH": path, "BASE_URL": url, **env},
             pass_fds=[descriptor],
             stdout=log,
             stderr=log,

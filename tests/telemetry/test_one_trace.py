@@ -37,6 +37,7 @@ def check_trace(collector, trace_id, tool):
     return root
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_a_request_is_one_trace_down_to_the_refund_tool_even_across_a_restart(tmp_path):
     small, large = "a1" * 16, "b2" * 16

@@ -34,6 +34,13 @@ OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+FIRST_VISIT = """
+if (!sessionStorage.visited) {
+  sessionStorage.visited = "yes";
+  localStorage.clear();
+  localStorage["tiny-harness.participant"] = crypto.randomUUID();
+}
+"""
 expect.set_options(timeout=60_000)
 
 
@@ -47,24 +54,27 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-async def browser():
+async def window():
+    """Tests share one window, because Chromium takes longer to open one than most of them take to run."""
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium(), args=OFFLINE)
-        yield browser
+        window = await browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+        await window.new_page()  # Keeps it open.
+        yield window
         await browser.close()
 
 
 @pytest.fixture
-async def page(browser):
-    """Has a participant of its own. A script error or a breach of the content policy fails the test."""
-    context = await browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
-    await context.add_init_script(f"localStorage['tiny-harness.participant'] ??= '{uuid4()}'")
-    page, errors = await context.new_page(), []
+async def page(window):
+    """A tab with its own participant. A script error or a breach of the content policy fails the test."""
+    page, errors = await window.new_page(), []
+    await page.add_init_script(FIRST_VISIT)
     page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
     yield page
-    await context.close()
+    await page.close()
+    await window.clear_cookies()
     assert errors == []
 
 
