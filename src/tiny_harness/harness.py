@@ -9,6 +9,7 @@ import anyio
 from starlette.applications import Starlette
 from starlette.routing import Route
 
+from tiny_harness import registry
 from tiny_harness.agent.agent import Agent
 from tiny_harness.agent.builtins import ASK_PARTICIPANT, UPDATE_PLAN, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
@@ -20,15 +21,16 @@ from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.concurrency import Job, racing
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import Client, connect
-from tiny_harness.durable.scheduler import Scheduler
+from tiny_harness.durable.dispatcher import open_dispatcher
+from tiny_harness.durable.temporal import Temporal
 from tiny_harness.durable.worker import build_worker, run_worker
 from tiny_harness.errors import ConfigError, HarnessError
-from tiny_harness.peers import neighbours
-from tiny_harness.peers.courier import Courier
-from tiny_harness.peers.delegation import Caller
 from tiny_harness.peers.peer import Peer
+from tiny_harness.push.sender import PushSender
+from tiny_harness.runner.runners import open_runners
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.store import Store, open_store
+from tiny_harness.task_service import TaskService
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger, logging_to
 from tiny_harness.telemetry.metrics import forget_agent, set_task_counts
@@ -39,7 +41,7 @@ from tiny_harness.web.gate import Resolver
 from tiny_harness.web.listeners import Listeners
 from tiny_harness.web.mounting import Mounting
 from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
-from tiny_harness.web.site import Site
+from tiny_harness.web.state import AgentState
 
 log = get_logger(__name__)
 
@@ -74,11 +76,11 @@ class Harness:
         self._model, self._tools, self._plugins = model, tools, plugins
         own_commands = [*commands, *(command for plugin in plugins for command in plugin.commands)]
         self._commands = Commands(settings, own_commands, built_in=builtin_commands)
-        self._mounting = Mounting(settings, prefix, self._open_site)
+        self._mounting = Mounting(settings, prefix, self._open_state)
         self._gate: StartGate | None = None
         self._life: asyncio.Task[None] | None = None
         self._stopping = anyio.Event()
-        self._site: Site | None = None
+        self._state: AgentState | None = None
 
     @property
     def url(self) -> str:
@@ -87,11 +89,11 @@ class Harness:
 
     @property
     def client(self) -> Client:
-        if self._site is None:
+        if self._state is None:
             raise HarnessError(
                 f"The agent {self.settings.agent.id} is not running. Enter it with `async with`."
             )
-        return self._site.scheduler.client
+        return self._state.temporal.client
 
     def routes(
         self, participant: Resolver | None = None, options: RouteOptions = DEFAULT_OPTIONS
@@ -117,8 +119,8 @@ class Harness:
     def begin_stop(self) -> None:
         """End open streams, refuse new requests and start no more work. Leaving the block does the rest."""
         self._stopping.set()
-        if self._site:
-            self._site.store.watches.wake_all()
+        if self._state:
+            self._state.store.watches.wake_all()
 
     async def wait(self) -> None:
         """Wait until the agent has stopped. Raises HarnessError if its worker or Temporal failed."""
@@ -127,20 +129,20 @@ class Harness:
 
     async def check_health(self) -> str | None:
         """What keeps the agent from working, or None."""
-        if (site := self._open_site()) is None:
+        if (state := self._open_state()) is None:
             return "not running"
         try:
-            await site.store.upkeep.last_beat()
+            await state.store.upkeep.last_beat()
         except StoreUnavailable as error:
             log.warning("%s", error)
             return "its store is unreachable"
-        return await site.scheduler.unreachable()
+        return None if await state.temporal.is_reachable() else "Temporal is unreachable"
 
     async def refresh_metrics(self) -> None:
         """Update the gauge of tasks by state now, instead of at the next heartbeat."""
-        if site := self._open_site():
+        if state := self._open_state():
             with suppress(StoreUnavailable):
-                set_task_counts(self.settings.agent.id, await site.store.queries.counts())
+                set_task_counts(self.settings.agent.id, await state.store.queries.counts())
 
     async def __aenter__(self) -> Self:
         if self._life:
@@ -167,8 +169,8 @@ class Harness:
                 await asyncio.shield(life)
         self._life, self._stopping = None, anyio.Event()
 
-    def _open_site(self) -> Site | None:
-        return None if self._stopping.is_set() else self._site
+    def _open_state(self) -> AgentState | None:
+        return None if self._stopping.is_set() else self._state
 
     async def _live(self, starting: asyncio.Future[None]) -> None:
         async def abandon() -> None:
@@ -196,7 +198,7 @@ class Harness:
                     raise
                 finally:
                     self.begin_stop()
-                    self._site = None
+                    self._state = None
 
     async def _start(self, stack: AsyncExitStack) -> tuple[Job, list[Job]]:
         """Open each part on `stack`. Returns the work to do until a stop, and the jobs that run beside it."""
@@ -204,27 +206,35 @@ class Harness:
         add_secrets(settings.secrets())
         if problems := settings.missing_secrets():
             raise ConfigError(*problems)
-        stack.enter_context(neighbours.moving_in(settings, url))
+        stack.enter_context(registry.register(settings, url))
         store = await stack.enter_async_context(open_store(settings))
         agent = await self._open_agent(stack, store) if self._with_worker else None
         client = (await self._gate() if self._gate else None) or self._given_client
         listeners = Listeners()
         watchers: list[Job] = [
-            Courier(settings.agent.id, store.webhooks, settings.server.push_allow_hosts).run,
+            PushSender(settings.agent.id, store.webhooks, settings.server.push_allow_hosts).run,
             lambda: listeners.watch(self.begin_stop),
         ]
         if client is None:
             connection = await stack.enter_async_context(connect(settings))
             client = connection.client
             watchers.append(connection.watch)
-        scheduler = Scheduler(client, settings, store)
+        temporal = Temporal(client, settings)
+        runners = agent and await stack.enter_async_context(open_runners(agent))
+        dispatcher = await stack.enter_async_context(open_dispatcher(temporal, store, runners))
         if settings.agents:
             log.info("agents roster: %s", ", ".join(entry.id for entry in settings.agents))
-        worker = agent and build_worker(client, agent, scheduler)
-        self._site = Site(settings, url, build_card(settings, url), store, scheduler, stopping, listeners)
-        if worker is None:
+        worker = agent and runners and build_worker(client, agent, runners, dispatcher)
+        tasks = TaskService(settings, url, store, dispatcher, stopping)
+        self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
+        if not (worker and runners):
             return stopping.wait, watchers
-        return lambda: run_worker(worker, stopping), [*watchers, scheduler.keep_watch]
+
+        async def work() -> None:
+            await run_worker(worker, stopping)
+            await runners.drained()
+
+        return work, [*watchers, lambda: dispatcher.keep_watch(settings.task_queue)]
 
     async def _open_agent(self, stack: AsyncExitStack, store: Store) -> Agent:
         settings = self.settings
@@ -241,7 +251,8 @@ class Harness:
             model=self._model or await stack.enter_async_context(open_model(settings)),
             commands=self._commands,
             peers=peers,
-            caller=Caller(self.url, self._stopping, self._mounting.takes_pushes),
+            url=self.url,
+            takes_pushes=self._mounting.takes_pushes,
             tracing=Tracing(settings),
             stopping=self._stopping,
         )

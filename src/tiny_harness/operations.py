@@ -10,14 +10,14 @@ from pydantic_core import to_jsonable_python
 from tiny_harness import wire
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import attach
-from tiny_harness.durable.scheduler import Scheduler, delete_heartbeat
+from tiny_harness.durable.dispatcher import open_dispatcher
+from tiny_harness.durable.temporal import Temporal
 from tiny_harness.errors import HarnessError
 from tiny_harness.store.queries import Filter
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store, open_store
-from tiny_harness.task.states import Overtaken
-from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task_service import TaskEnded, cancel
 
 
 async def list_tasks(settings: Settings, *, state: str | None = None, limit: int = 50) -> list[JsonObject]:
@@ -39,10 +39,10 @@ async def list_tasks(settings: Settings, *, state: str | None = None, limit: int
 async def show_task(settings: Settings, task_id: str) -> JsonObject:
     async with _store(settings) as store:
         task = await store.get(task_id)
-        (history,) = await store.queries.histories([task])
-        transcript = await store.queries.transcript(task_id)
+        (snapshot,) = await store.queries.snapshots([task])
+        transcript = await store.conversations.transcript(task_id)
     return {
-        "task": wire.to_json(wire.task_to_wire(task, history)),
+        "task": wire.to_json(wire.task_to_wire(snapshot)),
         "transcript": to_jsonable_python(transcript),
     }
 
@@ -50,11 +50,12 @@ async def show_task(settings: Settings, task_id: str) -> JsonObject:
 async def cancel_task(settings: Settings, task_id: str) -> None:
     async with _store(settings) as store, attach(settings) as client:
         try:
-            task = await store.change(task_id, Task.cancel)
-        except Overtaken:
+            task = await store.change(task_id, cancel)
+        except TaskEnded:
             raise HarnessError(f"The task {task_id} has already ended.") from None
         if client:  # Otherwise the next start wakes it.
-            await Scheduler(client, settings, store).notify(task)
+            async with open_dispatcher(Temporal(client, settings), store) as dispatcher:
+                dispatcher.dispatch(task)
 
 
 async def purge_task(settings: Settings, task_id: str) -> None:
@@ -62,7 +63,7 @@ async def purge_task(settings: Settings, task_id: str) -> None:
         task = await store.get(task_id)
         if not task.state.terminal:
             raise HarnessError(f"The task {task_id} is {task.state}. Cancel it first.")
-        if task.stand_ins:
+        if task.open_calls:
             raise HarnessError(
                 f"The task {task_id} is still canceling its delegations. Try again when it has."
             )
@@ -73,7 +74,7 @@ async def delete_schedule(settings: Settings) -> bool:
     async with attach(settings) as client:
         if client is None:
             raise HarnessError("The embedded Temporal server is not running. Do this while the service runs.")
-        return await delete_heartbeat(client, settings)
+        return await Temporal(client, settings).delete_heartbeat()
 
 
 @asynccontextmanager

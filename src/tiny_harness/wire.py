@@ -1,7 +1,7 @@
 """Our values as A2A messages, and back."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from a2a import types as a2a
@@ -10,8 +10,10 @@ from google.protobuf.message import Message as Proto
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from tiny_harness.task.budget import Lineage
+from tiny_harness.task.details import details
 from tiny_harness.task.events import Event, MessageReceived, Status, StatusChanged, TextStreamed
-from tiny_harness.task.requests import Request, Response
+from tiny_harness.task.requests import Incoming, Request, Response
+from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
@@ -26,14 +28,16 @@ PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 REQUEST, RESPONSE, LINEAGE = TypeAdapter(Request), TypeAdapter(Response), TypeAdapter(Lineage)
 
 
-def task_to_wire(task: Task, history: Sequence[Event] = ()) -> a2a.Task:
+def task_to_wire(snapshot: Snapshot, history_length: int | None = None) -> a2a.Task:
+    task, history, text = snapshot
+    newest = history if history_length is None else history[max(0, len(history) - history_length) :]
     return a2a.Task(
         id=task.id,
         context_id=task.context_id,
         status=_status(task.id, task.context_id, task.status),
-        artifacts=[_answer(task.draft)] if task.draft else [],
-        history=[message for event in history if (message := _spoken(task, event))],
-        metadata=task.metadata(),
+        artifacts=[_answer(text)] if text else [],
+        history=[message for event in newest if (message := _spoken(task, event))],
+        metadata=details(task),
     )
 
 
@@ -77,6 +81,15 @@ def find_data(adapter: TypeAdapter[T], parts: Iterable[a2a.Part]) -> T | None:
         if isinstance(data, dict) and "request_id" in data and (value := parse(adapter, data)):
             return value
     return None
+
+
+def incoming(message: a2a.Message) -> Incoming:
+    text, original = text_of(message.parts), to_json(message)
+    for index, part in enumerate(message.parts):
+        if "request_id" in part.data.struct_value.fields:
+            others = [*message.parts[:index], *message.parts[index + 1 :]]
+            return Incoming(text, original, to_json(part.data.struct_value), text_of(others))
+    return Incoming(text, original)
 
 
 def text_of(parts: Iterable[a2a.Part], separator: str = "\n") -> str:

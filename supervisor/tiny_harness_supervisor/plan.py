@@ -14,7 +14,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.addresses import local_url
 from tiny_harness.config.document import Table, is_table, override
 from tiny_harness.errors import ConfigError
-from tiny_harness.peers.neighbours import clash
+from tiny_harness.registry import clash
 
 if TYPE_CHECKING:
     from tiny_harness.web.gate import Resolver

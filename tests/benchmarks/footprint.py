@@ -10,7 +10,7 @@ from tests.benchmarks.rig import Rig
 from tests.benchmarks.sampling import megabytes
 
 IMPORTS = (
-    "import a2a.client, a2a.server.routes, cyclopts, httpx, hypercorn.asyncio, jsonschema, mcp, openai, "
+    "import a2a.client, a2a.server.routes, cyclopts, httpx, hypercorn.asyncio, jsonschema, httpx2, mcp, "
     "opentelemetry.sdk.metrics, opentelemetry.exporter.prometheus, sqlalchemy, starlette.applications, "
     "temporalio.client, temporalio.worker; print(flush=True); input()"
 )

@@ -13,7 +13,9 @@ from tests.benchmarks.sampling import cpu_seconds, family, medians, megabytes, r
 from tiny_harness import Reply
 from tiny_harness.store import rows
 from tiny_harness.store.database import open_database
+from tiny_harness.task import progress
 from tiny_harness.task.budget import Budget
+from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Conversation, Task
 
@@ -31,12 +33,13 @@ async def fill(settings, count):
                 conversation=Conversation(key=task_id),
                 budget=Budget(25, 5),
             )
-            task.receive(
-                Incoming("plain", {"messageId": task_id, "role": "ROLE_USER", "parts": [{"text": "plain"}]})
+            receive(
+                task,
+                Incoming("plain", {"messageId": task_id, "role": "ROLE_USER", "parts": [{"text": "plain"}]}),
             )
-            task.begin_step()
-            task.take_reply(Reply("It has shipped."))
-            rows.save(connection, task, None, task_id)
+            progress.begin_step(task)
+            progress.take_reply(task, Reply("It has shipped."))
+            rows.save(connection, rows.Stored(task), task_id)
 
     ids = [str(uuid4()) for _ in range(count)]
     async with open_database(settings) as database:

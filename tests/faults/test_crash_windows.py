@@ -29,8 +29,8 @@ def crash(tmp_path_factory):
     write_agent(folder, "ledger", NO_HEARTBEAT)
     (folder / "effects.release").touch()
 
-    def untold():
-        return query(folder / "state", "desk", "SELECT task FROM harness_tasks WHERE untold > 0")
+    def pending_wake():
+        return query(folder / "state", "desk", "SELECT task FROM harness_tasks WHERE pending_wake > 0")
 
     with ThreadPoolExecutor() as callers, Process("supervise", folder, state_dir=folder / "state") as service:
         desk = service.agent("desk")
@@ -42,9 +42,9 @@ def crash(tmp_path_factory):
         callers.submit(desk.send, "hello", messageId="first")
         callers.submit(desk.send, "yes", taskId=approved)
         callers.submit(desk.call, "CancelTask", {"id": parent["id"]})
-        until(lambda: len(untold()) == 3)
+        until(lambda: len(pending_wake()) == 3)
         service.close()
-        [new] = {task for (task,) in untold()} - {approved, parent["id"]}
+        [new] = {task for (task,) in pending_wake()} - {approved, parent["id"]}
         service.start()
         yield SimpleNamespace(folder=folder, service=service, new=new, approved=approved, parent=parent)
 

@@ -15,8 +15,8 @@ from starlette.routing import Route
 
 from tests.support.a2a import CURRENT, DIALECTS, Puppet, calling, shared_agent
 from tests.support.waiting import eventually
-from tiny_harness.peers import courier, destinations
-from tiny_harness.peers.destinations import Forbidden, checked_addresses
+from tiny_harness.push import addresses, sender
+from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.web.server import listen, serve_http
 
 LOGIN = {"scheme": "Bearer", "credentials": "s3cret"}
@@ -137,7 +137,7 @@ async def test_delivery_backs_off_and_goes_on_after_a_restart_without_holding_th
 async def test_a_redirect_is_not_followed_and_a_hopeless_event_gives_way(
     agent, receiver, monkeypatch, caplog
 ):
-    monkeypatch.setattr(courier, "MAX_ATTEMPTS", 2)
+    monkeypatch.setattr(sender, "MAX_ATTEMPTS", 2)
     receiver.statuses = [307, 307]
     async with calling(agent) as caller:
         await caller.send("hi", configuration=pushing_to(receiver.url))
@@ -181,7 +181,7 @@ async def test_a_name_is_checked_again_at_each_delivery(agent, receiver, names, 
     names["shifty.test"] = ["127.0.0.1"]
     async with calling(agent) as caller:
         with monkeypatch.context() as patch:
-            patch.setattr(destinations, "_is_public", lambda address: True)
+            patch.setattr(addresses, "_is_public", lambda address: True)
             task = await caller.send(
                 "ask", configuration=pushing_to(f"http://shifty.test:{receiver.port}/hook")
             )
@@ -194,7 +194,7 @@ async def test_a_name_is_checked_again_at_each_delivery(agent, receiver, names, 
 
 async def test_a_retry_goes_to_the_next_address_of_a_name(agent, receiver, names, monkeypatch):
     names["two.test"] = ["127.0.0.2", "127.0.0.1"]
-    monkeypatch.setattr(destinations, "_is_public", lambda address: True)
+    monkeypatch.setattr(addresses, "_is_public", lambda address: True)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.2", receiver.port))
         async with calling(agent) as caller:

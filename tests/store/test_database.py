@@ -22,8 +22,8 @@ from tiny_harness import ConfigError, HarnessError, Settings
 from tiny_harness.store import schema, tables, watch
 from tiny_harness.store.database import StoreUnavailable, open_database
 from tiny_harness.store.store import open_store
+from tiny_harness.task.progress import begin_step
 from tiny_harness.task.states import State
-from tiny_harness.task.task import Task
 
 OPEN_ON_CUE = """
 import anyio, sys
@@ -166,7 +166,7 @@ async def test_a_writer_that_freezes_inside_a_transaction_loses_its_lock_and_its
         async with anyio.create_task_group() as group:
             group.start_soon(be_overtaken)
             await eventually(frozen.is_set)
-            await successor.change(task.id, Task.begin_step)
+            await successor.change(task.id, begin_step)
             thaw.set()
         assert (await paused.get(task.id)).state is State.WORKING
 

@@ -9,7 +9,9 @@ from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import open_store
 from tiny_harness.store.tables import micros
 from tiny_harness.store.webhooks import Webhook
-from tiny_harness.task.calls import StandIn
+from tiny_harness.task import progress
+from tiny_harness.task.delegation import DelegationRecord
+from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
@@ -25,9 +27,14 @@ async def calling(store, **options):
     return await take_reply(store, await submit(store, **options), calls=[ToolCall("refund")])
 
 
+def start(task, fingerprint):
+    task.call(0).start(fingerprint, task.call(0).key, repeatable=False)
+
+
 async def canceled_with_a_child(store):
     def delegate_and_cancel(task):
-        task.begin_delegation(0, StandIn(peer="ledger", fingerprint="f", trace=TraceIds()), "refund it")
+        start(task, "f")
+        task.call(0).delegation = DelegationRecord(peer="ledger", trace=TraceIds())
         task.cancel()
 
     return await store.change((await calling(store)).id, delegate_and_cancel)
@@ -44,7 +51,7 @@ async def test_changes_at_once_are_all_kept_and_a_repeated_one_counts_once(store
     task = await submit(store, "first")
 
     def follow_up(each, text):
-        return each.change(task.id, lambda t: t.receive(incoming(text)), reporter="alice", message_id=text)
+        return each.change(task.id, lambda t: receive(t, incoming(text)), reporter="alice", message_id=text)
 
     await asyncio.gather(*(follow_up(each, str(n)) for n in range(10) for each in (store, twin)))
     assert sorted((await store.get(task.id)).inbox) == [*"0123456789", "first"]
@@ -53,7 +60,7 @@ async def test_changes_at_once_are_all_kept_and_a_repeated_one_counts_once(store
 
 async def test_a_change_that_raises_leaves_nothing(store):
     def fail(task):
-        task.begin_step()
+        progress.begin_step(task)
         raise ZeroDivisionError
 
     task = await submit(store)
@@ -66,7 +73,7 @@ async def test_a_change_that_raises_leaves_nothing(store):
 async def test_any_text_comes_back_as_it_went_in(store):
     text = "nul \0 quote ' %s :name \\ \U0001f600 " * 10_000
     task = await take_reply(store, await submit(store, text, by="zoë'", context="%_"), text)
-    assert [entry.text for entry in await store.queries.transcript(task.id)] == [text, text]
+    assert [entry.text for entry in await store.conversations.transcript(task.id)] == [text, text]
     assert (await store.queries.page(Filter("zoë'", "%_"), 5))[1] == 1
 
 
@@ -83,7 +90,7 @@ async def test_agents_and_participants_that_share_a_database_never_meet(store, s
 async def test_tallies_follow_tasks_that_move_at_once(store, twin):
     async def live(number, each):
         task = await submit(each, by=("alice", "bob")[number % 2])
-        await each.change(task.id, Task.begin_step)
+        await each.change(task.id, progress.begin_step)
         if number % 3 == 0:
             await take_reply(each, task)
         elif number % 3 == 1:
@@ -119,38 +126,41 @@ async def test_pages_go_from_the_last_changed_and_skip_nothing(store):
 async def test_a_conversation_is_its_participants_own_turns_in_order(store):
     await take_reply(store, await submit(store, "one", context="c"), "1")
     await take_reply(store, await submit(store, "other", context="c", by="bob"))
-    _, turns = await store.begin_step((await submit(store, "two", context="c")).id, ())
-    assert [[entry.text for entry in turn.entries] for turn in turns] == [["one", "1"], ["two"]]
+    task = await store.change((await submit(store, "two", context="c")).id, progress.begin_step)
+    turns = await store.conversations.turns(task)
+    assert [[entry.text for entry in turn.entries.values()] for turn in turns] == [["one", "1"], ["two"]]
 
 
 async def test_a_task_knows_the_doubts_of_every_task_in_its_conversation(store):
     interrupted, in_flight, latest = [await calling(store, context="c") for _ in range(3)]
-    await store.change(interrupted.id, lambda task: task.mark_in_flight(0, "first"))
-    await store.change(interrupted.id, lambda task: task.finish_call(0, "unknown", ""))
+    await store.change(interrupted.id, lambda task: start(task, "first"))
+    await store.change(interrupted.id, lambda task: progress.finish_call(task, 0, "unknown", ""))
     await take_reply(store, interrupted)
-    await store.change(in_flight.id, lambda task: task.mark_in_flight(0, "second"))
-    assert [await store.queries.in_doubt(latest, call) for call in ("first", "second", "third")] == [
-        True,
-        True,
-        False,
+    await store.change(in_flight.id, lambda task: start(task, "second"))
+    found = [await store.conversations.same_calls(latest, call) for call in ("first", "second", "third")]
+    assert [[call.key for call in calls] for calls in found] == [
+        [f"{interrupted.id}.0"],
+        [f"{in_flight.id}.0"],
+        [],
     ]
-    assert not await store.queries.in_doubt(await submit(store, context="another"), "first")
+    assert not await store.conversations.same_calls(await submit(store, context="another"), "first")
 
 
 async def test_a_start_strands_busy_tasks_and_a_new_temporal_parked_ones_too(store):
     async def wake():
         stranded = await store.upkeep.stranded()
-        for task_id, untold in stranded:
-            await store.upkeep.told(task_id, untold)
+        await store.upkeep.woken(stranded)
         return {task_id for task_id, _ in stranded}
 
     await store.upkeep.adopt("here")
-    new, working, parked = await submit(store), await calling(store), await calling(store)
+    working, parked = await calling(store), await calling(store)
+    await take_reply(store, await submit(store))
+    await wake()
+    new = await submit(store)
     await store.change(
-        parked.id, lambda task: task.set_request(0, Request("question", "desk", "Which?", "r"))
+        parked.id, lambda task: progress.ask(task, 0, Request("question", "desk", "Which?", "r"))
     )
     withdrawing = await canceled_with_a_child(store)
-    await take_reply(store, await submit(store))
     assert await wake() == {new.id, withdrawing.id}
     assert await wake() == set()
     await store.upkeep.adopt("here")
@@ -161,8 +171,8 @@ async def test_a_start_strands_busy_tasks_and_a_new_temporal_parked_ones_too(sto
 
 async def test_a_message_that_arrives_during_a_wake_is_still_owed_one(store):
     task = await submit(store)
-    await store.change(task.id, lambda task: task.receive(incoming("more")))
-    await store.upkeep.told(task.id, task.untold)
+    await store.change(task.id, lambda task: receive(task, incoming("more")))
+    await store.upkeep.woken([(task.id, task.pending_wake)])
     assert await store.upkeep.stranded() == [(task.id, 2)]
 
 
@@ -174,7 +184,7 @@ async def test_retention_deletes_only_tasks_that_are_old_and_done(store, twin):
     await asyncio.gather(store.upkeep.prune(older_than=0), twin.upkeep.prune(older_than=0))
     assert {task.id for task in (await store.queries.page(Filter(), 10))[0]} == kept
     assert await counts(store) == {"WORKING": 1, "CANCELED": 1}
-    assert await store.queries.events(old.id, 0) == await store.queries.transcript(old.id) == []
+    assert await store.queries.events(old.id, 0) == await store.conversations.transcript(old.id) == []
     assert await store.webhooks.of(old.id) == []
 
 
@@ -212,6 +222,6 @@ async def test_a_reader_is_woken_by_commits_and_purges_made_elsewhere(store, twi
     with anyio.fail_after(30), store.watches.on(task) as watch:
         done = await take_reply(twin, task)
         await watch.until(lambda: watch.state is State.COMPLETED)
-        assert watch.seq == done.seq
+        assert watch.version == done.version
         await twin.upkeep.purge(task.id)
-        await watch.until(lambda: watch.seq > done.seq)
+        await watch.until(lambda: watch.purged)

@@ -2,7 +2,9 @@
 
 from uuid import uuid4
 
+from tiny_harness.task import progress
 from tiny_harness.task.budget import Budget
+from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Conversation, Task
 from tiny_harness.task.transcript import Reply
@@ -23,7 +25,7 @@ async def submit(store, text="hello", *, agent="desk", by="alice", context=None,
         conversation=Conversation(key=key),
         budget=Budget(max_steps=25, max_depth=5),
     )
-    task.receive(incoming(text))
+    receive(task, incoming(text))
     return await store.create(task, message or uuid4().hex, webhook)
 
 
@@ -31,7 +33,7 @@ async def take_reply(store, task, text="done", calls=()):
     """One whole step. Without `calls`, it completes the task."""
 
     def step(task):
-        task.begin_step()
-        task.take_reply(Reply(text, tuple(calls)))
+        progress.begin_step(task)
+        progress.take_reply(task, Reply(text, tuple(calls)))
 
     return await store.change(task.id, step)

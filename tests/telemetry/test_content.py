@@ -2,7 +2,7 @@
 
 import json
 
-from tiny_harness.agent.context import as_json
+from tiny_harness.agent.span_content import as_json
 from tiny_harness.task.transcript import Reply, ToolCall, ToolResult, UserMessage
 from tiny_harness.telemetry.redaction import add_secrets, redact
 

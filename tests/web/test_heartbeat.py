@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.a2a import Puppet, calling, http_client
 from tests.support.waiting import eventually
-from tiny_harness.durable.scheduler import Scheduler, delete_heartbeat
+from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.operations import delete_schedule
 
 
 @pytest.fixture
@@ -15,12 +16,12 @@ async def beating(start):
 
     async def beating(**sections):
         agent = await start(Puppet(), heartbeat={"interval": 1}, **sections)
-        schedules.append((agent.harness.client, agent.harness.settings))
+        schedules.append(agent.harness.settings)
         return agent
 
     yield beating
     for schedule in schedules:
-        await delete_heartbeat(*schedule)
+        await delete_schedule(schedule)
 
 
 async def monitor(agent):
@@ -33,12 +34,9 @@ async def last_beat(agent):
 
 
 async def test_the_heartbeat_wakes_tasks_whose_workflow_was_never_told(beating, monkeypatch):
-    async def lost(scheduler, task):
-        pass
-
     agent = await beating()
     await eventually(lambda: last_beat(agent))  # By now the sweep at start-up is over.
-    monkeypatch.setattr(Scheduler, "notify", lost)
+    monkeypatch.setattr(Dispatcher, "dispatch", lambda *_, **__: None)
     async with calling(agent) as caller:
         task = await caller.send("ask", wait=False)
         await caller.reaches(task.id, "INPUT_REQUIRED")

@@ -27,7 +27,7 @@ async def agent(temporal_address):
 
 
 def watchers(agent, task_id):
-    watch = agent.harness._site.store.watches._watches.get(task_id)
+    watch = agent.harness._state.store.watches._watches.get(task_id)
     return watch.watchers if watch else 0
 
 
@@ -110,7 +110,7 @@ async def test_a_vanished_reader_is_forgotten_and_the_task_goes_on(agent, dialec
             stream = leaver.stream(f"hold {caller.name}")
             task_id = (await anext(stream)).task.id
             await eventually(lambda: caller.name in agent.puppet.entered)
-            assert watchers(agent, task_id) == 2  # The step watches too, for a cancel.
+            assert watchers(agent, task_id) == 2  # The runner watches too, for a cancel.
         await eventually(lambda: watchers(agent, task_id) == 1)
         await stream.aclose()
         agent.puppet.say(caller.name, "done", None)

@@ -1,17 +1,16 @@
 """Slash commands: a message that opens a task with one is answered without the model."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
-import anyio
-import anyio.to_thread
-
+from tiny_harness.concurrency import FairSlots, Threads
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError
-from tiny_harness.task.task import Task
+from tiny_harness.task.task import Conversation, Task
 
+_AT_ONCE = 32
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _BUILT_IN = {
     "/help": "List the commands.",
@@ -41,6 +40,7 @@ class Command:
 class Commands:
     def __init__(self, settings: Settings, own: Iterable[Command], *, built_in: bool) -> None:
         self._settings = settings
+        self._slots, self._threads = FairSlots(_AT_ONCE), Threads(_AT_ONCE, settings.tools.timeout)
         self._own: dict[str, Command] = {}
         for command in own:
             name = "/" + command.name.removeprefix("/")
@@ -49,16 +49,15 @@ class Commands:
             self._own[name] = command
         self.descriptions = (_BUILT_IN if built_in else {}) | {n: c.description for n, c in self._own.items()}
 
-    async def run(self, task: Task) -> str:
-        """Answer the first message in the inbox. A choice changes `task.conversation`: store it."""
+    async def run(self, task: Task, chosen: Conversation) -> str:
+        """Answer the first message in the inbox. A choice changes `chosen`: store it."""
         name, *rest = task.inbox[0].split(maxsplit=1)
         argument = "".join(rest).strip()
         if command := self._own.get(name):
             call = CommandCall(argument, task.reporter or None, task.context_id)
-            with anyio.fail_after(self._settings.tools.timeout):
-                output = await anyio.to_thread.run_sync(command.run, call, abandon_on_cancel=True)
-                return str((await output if inspect.isawaitable(output) else output) or "Done.")
-        provider, chosen = self._settings.provider, task.conversation
+            async with self._slots.one_for(task.reporter):
+                return str(await self._threads.run(partial(command.run, call)) or "Done.")
+        provider = self._settings.provider
         if name == "/help":
             return "\n".join(f"- {name}: {description}" for name, description in self.descriptions.items())
         if provider is None:

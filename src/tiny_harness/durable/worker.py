@@ -8,14 +8,15 @@ import anyio
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
-from tiny_harness.agent.agent import Agent
+from tiny_harness.agent.agent import MAX_RUNNERS, Agent
 from tiny_harness.durable.activities import PULSE_SECONDS, Activities
-from tiny_harness.durable.scheduler import Scheduler
+from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.durable.workflows import HeartbeatWorkflow, TaskWorkflow
 from tiny_harness.errors import HarnessError
+from tiny_harness.runner.runners import Runners
 
-MAX_ACTIVITIES = 200
-"""Per agent. Each sends heartbeats, and many more would load the Temporal server that all agents share."""
+_ACTIVITIES = MAX_RUNNERS + 100
+"""One to watch each runner, and some to spare for the tasks that wait for one."""
 _CACHED_WORKFLOWS = 200
 _LAST_WRITES_SECONDS = 2
 
@@ -25,8 +26,8 @@ def _workflow_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(2, thread_name_prefix="tiny-harness-workflow")
 
 
-def build_worker(client: Client, agent: Agent, scheduler: Scheduler) -> Worker:
-    activities = Activities(agent, scheduler)
+def build_worker(client: Client, agent: Agent, runners: Runners, dispatcher: Dispatcher) -> Worker:
+    activities = Activities(agent, runners, dispatcher)
     return Worker(
         client,
         task_queue=agent.settings.task_queue,
@@ -37,7 +38,7 @@ def build_worker(client: Client, agent: Agent, scheduler: Scheduler) -> Worker:
         workflow_task_executor=_workflow_threads(),
         build_id="tiny-harness",  # The default hashes every loaded module.
         max_cached_workflows=_CACHED_WORKFLOWS,
-        max_concurrent_activities=MAX_ACTIVITIES,
+        max_concurrent_activities=_ACTIVITIES,
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(4),
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),

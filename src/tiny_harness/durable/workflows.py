@@ -1,4 +1,4 @@
-"""The workflows. They hold ids and timers only, and ask the store, through activities, what comes next.
+"""The workflows. They hold ids and timers only: a task's watches its runner, and brings one back when due.
 
 So any run can be replaced by a fresh one, at any time, with nothing lost: that is how a long task continues
 as new and how tasks survive the loss of Temporal's database. Recorded histories replay against this file.
@@ -14,13 +14,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
-"""How long after a crash an interrupted activity is run again."""
+"""How long after a crash another process looks at the task."""
 TASK_TIMEOUT = timedelta(seconds=5)
 _LONGEST_ACTIVITY = timedelta(days=1)
 _MAX_HISTORY_EVENTS = 1000
 
 # Unlimited, because a stop, a crash or a locked store is not the task's failure. Real failures are counted
-# in the store, and the activity names the delay before its next attempt.
+# in the store.
 _UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=3))
 
 
@@ -28,6 +28,10 @@ _UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_inter
 class StepReport:
     ended: bool
     calls: list[int]
+    """Always empty now. Release 0.1 ran each call as an activity, and its histories list them here."""
+    waits: bool = False
+    wait_seconds: float | None = None
+    """If it waits: come back after this long, or with None only when woken."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,17 @@ class TaskWorkflow:
             # After a wake the report may be out of date: the store may have been restored from a backup.
             if step.ended and not step.calls and self._wakes == seen:
                 return
+            if step.waits and step.wait_seconds != 0:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(
+                        lambda seen=seen: self._wakes != seen, timeout=step.wait_seconds
+                    )
             await asyncio.gather(*(self._see_through(task_id, number) for number in step.calls))
             if _history_is_long():
                 workflow.continue_as_new(task_id)
 
     async def _see_through(self, task_id: str, number: int) -> None:
-        """Until the call is done, or the run is about to continue as new."""
+        """For histories of release 0.1: until the call is done, or the run is about to continue as new."""
         while True:
             seen = self._wakes
             self._running += 1

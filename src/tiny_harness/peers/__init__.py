@@ -1,1 +1,1 @@
-"""Outgoing A2A: delegation and push delivery."""
+"""The agents that this one delegates to, as an A2A client sees them."""

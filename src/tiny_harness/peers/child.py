@@ -6,8 +6,8 @@ from pydantic import TypeAdapter
 
 from tiny_harness import wire
 from tiny_harness.peers.remote import RemoteTask
+from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.requests import Request
-from tiny_harness.task.task import TASK_KEY
 from tiny_harness.task.transcript import Usage
 
 _MAX_TEXT = 8000

@@ -16,11 +16,10 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import A2AError, InternalError
 from google.protobuf.json_format import ParseError
 
-from tiny_harness import wire
+from tiny_harness import registry, wire
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import is_loopback, protects_secrets
 from tiny_harness.config.agent import PeerSettings
-from tiny_harness.peers import neighbours
 from tiny_harness.retry_after import retry_after
 from tiny_harness.telemetry.logs import get_logger
 
@@ -157,7 +156,7 @@ class Peer:
         return self._clients[streaming]
 
     async def _fetch_card(self) -> None:
-        configured = self.entry.url or neighbours.url_of(self.id)
+        configured = self.entry.url or registry.url_of(self.id)
         if configured is None:
             raise PeerError("no agent with that id runs in this process, and its [[agents]] entry has no url")
         if self.token and not protects_secrets(configured):

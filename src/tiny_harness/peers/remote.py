@@ -1,14 +1,11 @@
 """An A2A task as a client sees it, kept up to date from the events of a stream. There is no I/O here."""
 
 from a2a import types as a2a
-from pydantic import TypeAdapter
 
 from tiny_harness import wire
-from tiny_harness.task.calls import Moment
+from tiny_harness.task.details import TIMELINE, TIMELINE_KEY
 from tiny_harness.task.requests import Request
-from tiny_harness.task.task import TIMELINE_KEY
-
-_TIMELINE = TypeAdapter(list[Moment])
+from tiny_harness.task.timeline import TimelineEntry
 
 
 class RemoteTask:
@@ -65,5 +62,5 @@ class RemoteTask:
         return wire.text_of(self.task.status.message.parts or (spoken[-1].parts if spoken else []))
 
     @property
-    def timeline(self) -> list[Moment]:
-        return wire.parse(_TIMELINE, wire.to_json(self.task.metadata).get(TIMELINE_KEY)) or []
+    def timeline(self) -> list[TimelineEntry]:
+        return wire.parse(TIMELINE, wire.to_json(self.task.metadata).get(TIMELINE_KEY)) or []

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -15,6 +16,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func,
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.store import schema
+from tiny_harness.store.presence import FilePresence, SessionPresence
 
 T = TypeVar("T")
 
@@ -33,6 +35,7 @@ class Database:
         self.engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
         self.name = "/".join(filter(None, [engine.url.host, engine.url.database]))
+        self.presence = FilePresence(Path(self.name)) if self.is_sqlite else SessionPresence(engine)
         self._readers = anyio.CapacityLimiter(_THREADS)
         # SQLite has one writer: queueing here is fairer than its sleep-and-retry.
         self._writers = anyio.CapacityLimiter(1 if self.is_sqlite else _THREADS)
@@ -40,7 +43,7 @@ class Database:
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._run(query, self._readers)
 
-    async def write(self, lock: str, work: Callable[[Connection], T]) -> T:
+    async def write(self, lock: str | None, work: Callable[[Connection], T]) -> T:
         """Run `work` in a durable transaction, one at a time among all that name the same `lock`."""
         return await self._run(lambda connection: self._transact(connection, lock, work), self._writers)
 
@@ -73,10 +76,10 @@ class Database:
                 "copies. They go when the service and that program have both stopped."
             )
 
-    def _transact(self, connection: Connection, lock: str, work: Callable[[Connection], T]) -> T:
+    def _transact(self, connection: Connection, lock: str | None, work: Callable[[Connection], T]) -> T:
         if self.is_sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-        else:
+        elif lock is not None:
             connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(lock, 0))))
         result = work(connection)
         connection.commit()

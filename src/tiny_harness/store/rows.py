@@ -1,11 +1,14 @@
 """A task to and from its rows, inside a transaction that the caller holds."""
 
 import time
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, bindparam, delete, insert, select, text, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, text, update
 
-from tiny_harness.store.tables import entries, events, micros, tasks, webhooks
+from tiny_harness.store.tables import calls, entries, events, micros, tasks, webhooks
+from tiny_harness.task import details
+from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, in_history
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
@@ -14,12 +17,26 @@ from tiny_harness.task.transcript import Entry
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
+_COUNTERS = ("version", "seq", "attempt", "pending_wake", "text_from")
+
 # Building a statement costs more than running it, so those of every step are built once.
-_THE_TASK = (tasks.c.agent == bindparam("of"), tasks.c.task == bindparam("key"))
-_LOAD = select(tasks.c.body, tasks.c.untold).where(*_THE_TASK)
-_LOAD_TO_CHANGE = _LOAD.with_for_update()  # `Upkeep.adopt` changes many rows without each task's lock.
-_UPDATE = update(tasks).where(*_THE_TASK)
-_ADD_TASK, _ADD_EVENTS, _ADD_ENTRIES = insert(tasks), insert(events), insert(entries)
+TASK_ROWS = select(tasks.c.body, *(tasks.c[name] for name in _COUNTERS))
+THE_TASK = (tasks.c.agent == bindparam("of"), tasks.c.task == bindparam("key"))
+_LOAD = TASK_ROWS.where(*THE_TASK)
+_LOAD_TO_CHANGE = _LOAD.with_for_update()  # Streamed text and wake marks are written without the task's lock.
+_LOAD_CALLS = select(calls.c.number, calls.c.body).where(
+    calls.c.agent == bindparam("of"),
+    calls.c.task == bindparam("key"),
+    calls.c.number.between(bindparam("first"), bindparam("last")),
+)
+UPDATE_TASK = update(tasks).where(*THE_TASK)
+_ADD_TASK, ADD_EVENTS, _ADD_ENTRIES = insert(tasks), insert(events), insert(entries)
+_SAVE_CALLS = text(
+    "INSERT INTO harness_calls (agent, task, number, conversation, state, doubt, body) "
+    "VALUES (:agent, :task, :number, :conversation, :state, :doubt, :body) "
+    "ON CONFLICT (agent, task, number) "
+    "DO UPDATE SET state = excluded.state, doubt = excluded.doubt, body = excluded.body"
+)
 _TALLY = text(
     "INSERT INTO harness_tallies (agent, reporter, state, tasks) VALUES (:agent, :reporter, :state, :change) "
     "ON CONFLICT (agent, reporter, state) DO UPDATE SET tasks = harness_tallies.tasks + excluded.tasks"
@@ -30,47 +47,66 @@ class UnknownTask(Exception):
     """There is no such task, or it is somebody else's."""
 
 
+@dataclass
+class Stored:
+    """A task beside what the database has of it, so that a save writes only what has changed."""
+
+    task: Task
+    state: State | None = None
+    """None for a task that is new."""
+    call_bodies: dict[int, str] = field(default_factory=dict[int, str])
+
+
 def lock_name(agent: str, task_id: str) -> str:
     return f"{agent}/{task_id}"
 
 
 def load(
-    connection: Connection, agent: str, task_id: str, reporter: str | None = None, *, to_change: bool = False
-) -> Task:
+    connection: Connection, agent: str, task_id: str, *, all_calls: bool, to_change: bool = False
+) -> Stored:
+    """Without `all_calls`, only those are loaded that a runner or a status event needs."""
     row = connection.execute(_LOAD_TO_CHANGE if to_change else _LOAD, {"of": agent, "key": task_id}).first()
     if row is None:
         raise UnknownTask
+    return from_row(connection, row, all_calls=all_calls)
+
+
+def from_row(connection: Connection, row: Row[*tuple[object, ...]], *, all_calls: bool) -> Stored:
     task = Task.model_validate_json(row.body)
-    if reporter is not None and reporter != task.reporter:
-        raise UnknownTask
-    task.untold = row.untold
-    return task
+    task.version, task.seq, task.attempt = row.version, row.seq, row.attempt
+    task.pending_wake, task.text_from = row.pending_wake, row.text_from
+    stored, recent = Stored(task, task.state), min(task.first_call, task.call_count - details.RECENT_CALLS)
+    _load_calls(connection, stored, first=0 if all_calls else max(0, recent))
+    return stored
 
 
-def save(connection: Connection, task: Task, was: State | None, message_key: str | None = None) -> None:
-    """Write the task with its new events and entries. `was` is its stored state, or None if it is new."""
+def save(connection: Connection, stored: Stored, message_key: str | None = None) -> None:
+    task, was = stored.task, stored.state
+    if details.needs_all_calls(task):
+        _load_calls(connection, stored, first=0)
+    details.add_to_events(task)
     key = {"agent": task.agent, "task": task.id}
     columns = {
+        **{name: getattr(task, name) for name in _COUNTERS},
         "state": task.state.value,
         "status_at": micros(task.status.at),
-        "seq": task.seq,
-        "untold": task.untold,
-        "busy": bool(task.stand_ins) if task.state.terminal else not task.state.settled,
-        "body": task.model_dump_json(exclude={"untold"}),
+        "busy": task.is_busy,
+        "body": task.model_dump_json(),
     }
     if was is None:
         fixed = {"reporter": task.reporter, "context": task.context_id, "conversation": task.conversation.key}
-        connection.execute(_ADD_TASK, {**key, **fixed, **columns, "created_at": micros(task.created_at)})
+        fixed |= {"batch": task.batch, "created_at": micros(task.created_at)}
+        connection.execute(_ADD_TASK, {**key, **fixed, **columns})
     else:
-        connection.execute(_UPDATE, {"of": task.agent, "key": task.id, **columns})
+        connection.execute(UPDATE_TASK, {"of": task.agent, "key": task.id, **columns})
+    if changed := _changed_calls(stored):
+        connection.execute(_SAVE_CALLS, [key | row for row in changed])
     if task.new_events:
-        connection.execute(
-            _ADD_EVENTS, [{**key, **_event_row(event, message_key)} for event in task.new_events]
-        )
+        connection.execute(ADD_EVENTS, [key | event_row(event, message_key) for event in task.new_events])
     if task.new_entries:
-        numbered = enumerate(task.new_entries, task.transcript_length - len(task.new_entries))
         rows = [
-            {**key, "position": n, "kind": e.kind, "body": ENTRY.dump_json(e).decode()} for n, e in numbered
+            {**key, "position": position, "kind": entry.kind, "body": ENTRY.dump_json(entry).decode()}
+            for position, entry in task.new_entries.items()
         ]
         connection.execute(_ADD_ENTRIES, rows)
     if is_pushed(task):
@@ -81,7 +117,7 @@ def save(connection: Connection, task: Task, was: State | None, message_key: str
 
 
 def erase(connection: Connection, task: Task) -> None:
-    for table in (webhooks, events, entries, tasks):
+    for table in (webhooks, events, entries, calls, tasks):
         connection.execute(delete(table).where(table.c.agent == task.agent, table.c.task == task.id))
     _tally(connection, task, {task.state: -1})
 
@@ -90,7 +126,7 @@ def is_pushed(task: Task) -> bool:
     return task.has_webhooks and any(event.kind == "status" for event in task.new_events)
 
 
-def _event_row(event: Event, message_key: str | None) -> dict[str, object]:
+def event_row(event: Event, message_key: str | None = None) -> dict[str, object]:
     return {
         "seq": event.seq,
         "kind": event.kind,
@@ -98,6 +134,31 @@ def _event_row(event: Event, message_key: str | None) -> dict[str, object]:
         "message_key": message_key if event.kind == "message" else None,
         "body": EVENT.dump_json(event).decode(),
     }
+
+
+def _load_calls(connection: Connection, stored: Stored, first: int) -> None:
+    """From `first` up to those that are loaded already."""
+    task = stored.task
+    if first < (end := min(task.calls, default=task.call_count)):
+        where = {"of": task.agent, "key": task.id, "first": first, "last": end - 1}
+        for number, body in connection.execute(_LOAD_CALLS, where).all():
+            task.calls[number], stored.call_bodies[number] = Call.model_validate_json(body), body
+
+
+def _changed_calls(stored: Stored) -> list[dict[str, object]]:
+    task = stored.task
+    return [
+        {
+            "number": number,
+            "conversation": task.conversation.key,
+            "state": call.state.value,
+            # A repeat that took over a key is listed too, as its success ends the doubt.
+            "doubt": call.fingerprint if call.in_doubt or call.key != f"{task.id}.{number}" else None,
+            "body": body,
+        }
+        for number, call in task.calls.items()
+        if (body := call.model_dump_json()) != stored.call_bodies.get(number)
+    ]
 
 
 def _tally(connection: Connection, task: Task, changes: dict[State, int]) -> None:

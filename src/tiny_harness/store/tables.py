@@ -37,15 +37,43 @@ tasks = Table(
     Column("created_at", BigInteger, nullable=False),
     Column("status_at", BigInteger, nullable=False),
     Column("seq", Integer, nullable=False),
-    Column("untold", Integer, nullable=False),
+    Column("pending_wake", Integer, nullable=False),
     Column("busy", Boolean, nullable=False),  # It needs a running workflow: it is neither parked nor done.
     Column("body", Text, nullable=False),
+    Column("batch", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("text_from", Integer, nullable=False),
     Index("harness_tasks_by_reporter", "agent", "reporter", "status_at", "task"),
     Index("harness_tasks_by_context", "agent", "reporter", "context", "created_at"),
     Index("harness_tasks_by_state", "agent", "state", "reporter", "status_at", "task"),
     Index("harness_tasks_by_age", "agent", "created_at"),
-    Index("harness_tasks_untold", "agent", "untold"),
+    Index("harness_tasks_to_wake", "agent", "pending_wake"),
     Index("harness_tasks_busy", "agent", sqlite_where=text("busy = 1"), postgresql_where=text("busy")),
+)
+
+calls = Table(
+    "harness_calls",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("conversation", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("doubt", Text),  # Its fingerprint, if a repeat of it has to know of it.
+    Column("body", Text, nullable=False),
+    Index(
+        "harness_calls_in_doubt",
+        "agent",
+        "conversation",
+        "doubt",
+        sqlite_where=text("doubt IS NOT NULL"),
+        postgresql_where=text("doubt IS NOT NULL"),
+    ),
+)
+
+owners = Table(
+    "harness_owners", metadata, _key("agent"), _key("id"), Column("seen_at", BigInteger, nullable=False)
 )
 
 # Counting tasks by rows would slow every listing as the store grows.

@@ -1,9 +1,10 @@
 """Finding stranded tasks and deleting old ones. Parked tasks are never visited."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
@@ -11,6 +12,7 @@ from tiny_harness.store.tables import agents, micros, tasks
 from tiny_harness.task.states import State
 
 _BATCH = 200
+_CLEAR_MARK = rows.UPDATE_TASK.where(tasks.c.pending_wake == bindparam("mark")).values(pending_wake=0)
 
 
 class Upkeep:
@@ -25,7 +27,7 @@ class Upkeep:
         parked task's workflow anyway, so those count only in a new place, to get their timers back.
         """
         known = select(agents.c.temporal).filter_by(agent=self._agent)
-        strand = update(tasks).filter_by(agent=self._agent).values(untold=tasks.c.seq)
+        strand = update(tasks).filter_by(agent=self._agent).values(pending_wake=tasks.c.version)
 
         def adopt(connection: Connection) -> None:
             connection.execute(strand.where(tasks.c.busy))
@@ -37,15 +39,17 @@ class Upkeep:
         await self._database.write(self._agent, adopt)
 
     async def stranded(self) -> list[tuple[str, int]]:
-        """A batch of tasks with an event that their workflow may not know of, and that event's number."""
-        query = select(tasks.c.task, tasks.c.untold).filter_by(agent=self._agent).where(tasks.c.untold > 0)
-        return await self._database.read(
-            lambda db: [(task, seq) for task, seq in db.execute(query.limit(_BATCH))]
-        )
+        """A batch of tasks with a change that their workflow may not know of, and that change's version."""
+        query = select(tasks.c.task, tasks.c.pending_wake).filter_by(agent=self._agent)
+        query = query.where(tasks.c.pending_wake > 0).limit(_BATCH)
+        return await self._database.read(lambda db: [(task, version) for task, version in db.execute(query)])
 
-    async def told(self, task_id: str, untold: int) -> None:
-        statement = update(tasks).filter_by(agent=self._agent, task=task_id, untold=untold).values(untold=0)
-        await self._database.write(rows.lock_name(self._agent, task_id), lambda db: db.execute(statement))
+    async def woken(self, marks: Collection[tuple[str, int]]) -> None:
+        """Temporal has confirmed these wakes. A task that has had a newer change since keeps its mark."""
+        # Sorted, so that two transactions never take these row locks in opposite orders.
+        cleared = [{"of": self._agent, "key": task_id, "mark": version} for task_id, version in sorted(marks)]
+        if cleared:
+            await self._database.write(None, lambda connection: connection.execute(_CLEAR_MARK, cleared))
 
     async def prune(self, older_than: float) -> None:
         cutoff = micros(time.time() - older_than)
@@ -77,5 +81,5 @@ class Upkeep:
         with suppress(rows.UnknownTask):
             await self._database.write(
                 rows.lock_name(self._agent, task_id),
-                lambda db: rows.erase(db, rows.load(db, self._agent, task_id)),
+                lambda db: rows.erase(db, rows.load(db, self._agent, task_id, all_calls=False).task),
             )

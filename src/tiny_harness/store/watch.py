@@ -1,8 +1,7 @@
 """Waking those who wait on a task. A watch holds only a few events, so a slow reader costs nothing."""
 
 import sys
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
@@ -29,20 +28,54 @@ class Watch:
     """
 
     def __init__(self, task: Task) -> None:
-        self.seq, self.state = task.seq, task.state
+        self.version, self.state = task.version, task.state
         self.task = task
-        self.recent = deque(task.new_events, maxlen=_RECENT_EVENTS)
+        """As it was last loaded. It is current if its version is the watch's."""
         self.watchers = 0
+        self._recent: dict[int, Event] = {}
+        self._seq = self._known_version = 0
         self._changed = anyio.Event()
+        self.remember(task.version, task.seq, task.new_events)
 
-    def events(self, after: int, upto: int) -> list[Event] | None:
+    @property
+    def purged(self) -> bool:
+        return self.version == _PURGED[0]
+
+    def events(self, after: int, upto: int | None = None) -> list[Event] | None:
         """Those events, if all of them are at hand."""
-        found = [event for event in self.recent if after < event.seq <= upto]
-        return found if len(found) == upto - after else None
+        if upto is None and self._known_version < self.version:
+            return None
+        wanted = range(after + 1, (self._seq if upto is None else upto) + 1)
+        return [self._recent[seq] for seq in wanted] if all(seq in self._recent for seq in wanted) else None
+
+    def remember(self, version: int, seq: int, events: Iterable[Event]) -> None:
+        self._known_version, self._seq = max(self._known_version, version), max(self._seq, seq)
+        self._recent.update((event.seq, event) for event in events)
+        while len(self._recent) > _RECENT_EVENTS:
+            del self._recent[next(iter(self._recent))]
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._changed.wait()
+
+    async def woken(self) -> None:
+        await self._changed.wait()
+
+    @asynccontextmanager
+    async def while_wanted(
+        self, stopping: anyio.Event, *, end_grace: float, stop_grace: float
+    ) -> AsyncGenerator[None]:
+        async def ended() -> None:
+            await self.until(lambda: self.state.terminal)
+            await anyio.sleep(end_grace)
+
+        async def stopped() -> None:
+            await stopping.wait()
+            await anyio.sleep(stop_grace)
+
+        with anyio.move_on_after(self.task.budget.seconds_left):
+            async with racing(ended, stopped):
+                yield
 
     def wake(self) -> None:
         self._changed.set()
@@ -60,7 +93,8 @@ class Watches:
 
     @contextmanager
     def on(self, task: Task) -> Generator[Watch]:
-        watch = self._watches.setdefault(task.id, Watch(task))
+        if (watch := self._watches.get(task.id)) is None:
+            watch = self._watches[task.id] = Watch(task)
         watch.watchers += 1
         self.committed(task)
         self._in_use.set()
@@ -71,46 +105,31 @@ class Watches:
             if not watch.watchers:
                 del self._watches[task.id]
 
-    @asynccontextmanager
-    async def while_wanted(
-        self, task: Task, stopping: anyio.Event, *, end_grace: float = 0, stop_grace: float = 0
-    ) -> AsyncGenerator[None]:
-        """Cut the body short at the task's deadline, or some seconds after it ends or a stop begins."""
-
-        async def ended() -> None:
-            await watch.until(lambda: watch.state.terminal)
-            await anyio.sleep(end_grace)
-
-        async def stopped() -> None:
-            await stopping.wait()
-            await anyio.sleep(stop_grace)
-
-        with self.on(task) as watch, anyio.move_on_after(task.budget.seconds_left):
-            async with racing(ended, stopped):
-                yield
-
     def committed(self, task: Task) -> None:
-        if (watch := self._watches.get(task.id)) and task.seq > watch.task.seq:
+        if (watch := self._watches.get(task.id)) and task.version > watch.task.version:
             watch.task = task
-            watch.recent.extend(task.new_events)
-            self._advance(task.id, task.seq, task.state)
+            watch.remember(task.version, task.seq, task.new_events)
+            self._advance(task.id, task.version, task.state)
 
-    def _advance(self, task_id: str, seq: int, state: State) -> None:
+    def appended(self, task_id: str, version: int, text: Event) -> None:
+        if watch := self._watches.get(task_id):
+            watch.remember(version, text.seq, [text])
+            self._advance(task_id, version, State.WORKING)
+
+    def _advance(self, task_id: str, version: int, state: State) -> None:
         watch = self._watches.get(task_id)
-        if watch and seq > watch.seq:
-            watch.seq, watch.state = seq, state
+        if watch and version > watch.version:
+            watch.version, watch.state = version, state
             watch.wake()
 
     def wake_all(self) -> None:
         for watch in self._watches.values():
             watch.wake()
 
-    def announce(self, connection: Connection, task: Task) -> None:
+    def announce(self, connection: Connection, task_id: str, version: int, state: State) -> None:
         """Tell other processes, when the transaction commits."""
         if not self._database.is_sqlite:
-            connection.execute(
-                select(func.pg_notify(_CHANNEL, f"{self._agent} {task.id} {task.seq} {task.state}"))
-            )
+            connection.execute(select(func.pg_notify(_CHANNEL, f"{self._agent} {task_id} {version} {state}")))
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
@@ -127,11 +146,11 @@ class Watches:
     async def _poll(self, ids: list[str]) -> None:
         if not ids:
             return
-        query = select(tasks.c.task, tasks.c.seq, tasks.c.state).where(
+        query = select(tasks.c.task, tasks.c.version, tasks.c.state).where(
             tasks.c.agent == self._agent, tasks.c.task.in_(ids)
         )
         rows = await self._database.read(lambda connection: connection.execute(query).all())
-        heads = {row.task: (row.seq, State(row.state)) for row in rows}
+        heads = {row.task: (row.version, State(row.state)) for row in rows}
         for task_id in ids:
             self._advance(task_id, *heads.get(task_id, _PURGED))
 
@@ -146,7 +165,7 @@ class Watches:
                 async with await AsyncConnection.connect(address, autocommit=True) as line:
                     await line.execute(f"LISTEN {_CHANNEL}")
                     async for notice in line.notifies():
-                        agent, task_id, seq, state = notice.payload.split()
+                        agent, task_id, version, state = notice.payload.split()
                         if agent == self._agent:
-                            self._advance(task_id, int(seq), State(state))
+                            self._advance(task_id, int(version), State(state))
             await anyio.sleep(_BACKSTOP_SECONDS)

@@ -20,6 +20,8 @@ class Lineage:
     max_tokens: int | None = None
     seconds_left: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """A duration, since the two machines' clocks may differ."""
+    batch: Annotated[str, Field(max_length=100, pattern=r"^[ -~]*$")] | None = None
+    """The same for all the delegations of one step."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,12 @@ class Budget:
     def seconds_left(self) -> float | None:
         return None if self.deadline_at is None else max(0.0, self.deadline_at - time.time())
 
-    def within_deadline(self, seconds: float | None) -> float | None:
-        return _least(seconds, self.seconds_left)
+    def tokens_left(self, used: int) -> int | None:
+        return None if self.max_tokens is None else max(0, self.max_tokens - used)
 
-    def handed_down(self, own_url: str, tokens_used: int) -> Lineage:
-        tokens = None if self.max_tokens is None else max(0, self.max_tokens - tokens_used)
-        return Lineage((*self.ancestors, own_url), self.max_depth, tokens, self.seconds_left)
+    def handed_down(self, own_url: str, tokens_used: int, batch: str | None) -> Lineage:
+        tokens = self.tokens_left(tokens_used)
+        return Lineage((*self.ancestors, own_url), self.max_depth, tokens, self.seconds_left, batch)
 
     def refusal(self, own_url: str) -> str | None:
         """Why the agent at `own_url` must not take this task at all."""

@@ -1,114 +1,172 @@
-"""What a task remembers of its tool calls and delegations."""
+"""One call of the model: a tool, a question or a delegation. It is stored as a row of its own."""
 
-import hashlib
-import hmac
 import time
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
 
 from pydantic import BaseModel, Field
 
-from tiny_harness.task.requests import Request, Response
-from tiny_harness.task.transcript import JsonObject, Outcome, ToolCall, ToolResult, Usage
-from tiny_harness.telemetry.spans import TraceIds
+from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
+from tiny_harness.task.requests import Request, Response, Verdict
+from tiny_harness.task.states import CALL_MOVES, CallState, Overtaken
+from tiny_harness.task.timeline import TimelineEntry
+from tiny_harness.task.transcript import Outcome, ToolCall, ToolResult
 
-_ANSWERED_SECONDS = 15
-
-
-class Waiting(Exception):
-    """The call cannot go on until it is woken, or until `seconds` have passed."""
-
-    def __init__(self, seconds: float | None = None) -> None:
-        self.seconds = seconds
+OUTCOME_UNKNOWN = (
+    "Outcome unknown: the call was interrupted and may or may not have taken effect. "
+    "Check before you try it again, and tell the participant."
+)
 
 
 class Call(BaseModel):
-    """A call of the current step. It is dropped once the whole step has its results."""
-
+    number: int
+    """Among the calls of its task, from 0."""
+    position: int
+    """The place in the transcript that is kept for its result."""
     tool_call: ToolCall
-    in_flight: str | None = None
-    """The call's fingerprint, from just before it may take effect until its result is known."""
+    tool: str
+    """The tool's own name, where the model was given another."""
+    entry: TimelineEntry
+    state: CallState = CallState.PENDING
+
+    key: str
+    """Its idempotency key."""
+    fingerprint: str = ""
+    """Of the tool and the arguments. It is set when the call first starts."""
+    interrupted: bool = False
+    """An earlier try may have taken effect."""
     failures: int = 0
+    wake_at: float | None = None
+    news: int = 0
+    """Counts replies and pushes, so that one that arrives while the runner has the call is not missed."""
+
     request: Request | None = None
     response: Response | None = None
-    result: ToolResult | None = None
+    verdicts: dict[str, Verdict] = Field(default_factory=dict[str, Verdict])
+    """How each of its requests ended, by id."""
 
-
-class Moment(BaseModel):
-    """One row of a timeline. A delegation's children are the peer's own timeline."""
-
-    kind: Literal["tool", "delegation"] = "tool"
-    name: str
-    request: str | None = None
-    started_at: float = Field(default_factory=time.time)
-    ended_at: float | None = None
-    outcome: Outcome | None = None
-    children: list["Moment"] = []
-
-
-class SubTask(BaseModel):
-    peer: str
-    task_id: str
-    state: str
-    usage: Usage = Usage()
-
-
-class Sighting(NamedTuple):
-    """A child as it was last seen: its state, what it has done, and what it asks or says."""
-
-    sub_task: SubTask
-    timeline: list[Moment]
-    request: Request | None
-    progress: str
-
-
-class Action(BaseModel):
-    """What stays of a call for the life of the task."""
-
-    tool: str
-    moment: Moment
+    delegation: DelegationRecord | None = None
     sub_task: SubTask | None = None
+    late_result: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state not in (CallState.DONE, CallState.SETTLED)
+
+    @property
+    def due_at(self) -> float | None:
+        """When a runner that is not at work on the call has to take it up. None means only after news."""
+        return 0 if self.state in (CallState.PENDING, CallState.RUNNING) else self.wake_at
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it may have taken effect without the model being told so."""
+        return self.interrupted or self.state is CallState.RUNNING or self.entry.outcome == "unknown"
+
+    @property
+    def under_way(self) -> DelegationRecord:
+        if self.delegation is None:
+            raise Overtaken
+        return self.delegation
+
+    def ask(self, request: Request | None) -> None:
+        """Say what the call now needs from a person, if anything. A response counts for one request only."""
+        if request != self.request:
+            self._move(CallState.ASKING if request else CallState.WAITING)
+            self._close_request()
+            self.request = request
+
+    def respond(self, response: Response) -> None:
+        self._move(CallState.WAITING if self.sub_task else CallState.PENDING)
+        self.response = response
+        self.verdicts[response.request_id or ""] = response.verdict
+        self.take_news()
+
+    def start(self, fingerprint: str, key: str, *, repeatable: bool) -> None:
+        """Store this before the call is made. It is the one gate between the model and an effect."""
+        unapproved = self.request and not (self.response and self.response.approved)
+        if unapproved or (self.interrupted and not repeatable):
+            raise Overtaken
+        self._move(CallState.RUNNING)
+        self.fingerprint, self.key, self.wake_at = fingerprint, key, None
+
+    def interrupt(self) -> None:
+        """Whoever was making the call will not say how it went."""
+        if self.state is CallState.RUNNING:
+            self._move(CallState.WAITING)
+            self.interrupted, self.wake_at = True, 0
+
+    def fail(self, retry_at: float, *, maybe_happened: bool) -> None:
+        self._move(CallState.WAITING)
+        self.failures += 1
+        self.interrupted |= maybe_happened
+        self.wake_at = retry_at
+
+    def wait(self, until: float | None, news_seen: int) -> None:
+        if not self.is_open:
+            raise Overtaken
+        self.interrupt()
+        if self.news == news_seen:
+            self.wake_at = until
+            if self.state is CallState.PENDING:
+                self._move(CallState.WAITING)
+
+    def take_news(self) -> None:
+        self.news += 1
+        self.wake_at = 0
+
+    def finish(self, outcome: Outcome, text: str, *, withdraw: bool = False) -> ToolResult:
+        """Take the call's one result. With `withdraw`, it stays open until its child is canceled."""
+        if self.entry.outcome:
+            raise Overtaken
+        # That a later try failed says nothing of an earlier one that gave no answer.
+        if outcome == "unknown" or (self.interrupted and outcome != "ok"):
+            outcome, text = "unknown", f"{OUTCOME_UNKNOWN}\n{text}".strip()
+        self.entry.outcome, self.entry.ended_at, self.interrupted = outcome, time.time(), False
+        self._close_request()
+        # The transcript has the arguments and the result, so the row need not.
+        self.tool_call = ToolCall(self.tool_call.name, id=self.tool_call.id)
+        if withdraw:
+            self._move(CallState.WITHDRAWING)
+            self.take_news()
+        else:
+            self.close()
+        return ToolResult(self.tool_call.id, self.tool_call.name, text, outcome)
+
+    def close(self) -> None:
+        self._move(CallState.DONE)
+        self.delegation = self.wake_at = None
+
+    def settle(self, result: str) -> None:
+        """The call did take effect. Its first outcome stays on record."""
+        if self.entry.outcome != "unknown":
+            raise Overtaken
+        self._move(CallState.SETTLED)
+        self.entry.settled, self.late_result = "ok", result
+
+    def has_seen(self, child: ChildSnapshot) -> bool:
+        return child == (self.sub_task, self.entry.children, self.request, self.under_way.progress)
+
+    def note_child(self, child: ChildSnapshot) -> None:
+        """A child that is known leaves no doubt about whether the request arrived."""
+        if self.state is CallState.RUNNING:
+            self._move(CallState.WAITING)
+            self.wake_at = 0
+        self.under_way.progress, self.interrupted = child.progress, False
+        self.sub_task, self.entry.children = child.sub_task, child.timeline
+
+    def _close_request(self) -> None:
+        if self.request:
+            self.verdicts.setdefault(self.request.request_id, "withdrawn")
+        self.request = self.response = None
+
+    def _move(self, state: CallState) -> None:
+        if state not in CALL_MOVES.get(self.state, ()):
+            raise Overtaken
+        self.state = state
 
 
-class StandIn(BaseModel):
-    """A delegation that is under way. It outlives a canceled task until the child is canceled too."""
-
-    peer: str
-    fingerprint: str
-    trace: TraceIds
-    context_id: str = ""
-    token_digest: str | None = None
-    push: Literal["untried", "registered", "refused"] = "untried"
-    push_id: str | None = None
-    responses: int = 0
-    answered: tuple[str, float] | None = None
-    """The request that we last responded to, and when: a slow peer may still show it."""
-    progress: str = ""
-
-    def leave_context_to_peer(self) -> None:
-        """A peer may refuse context ids that it did not make."""
-        self.context_id = ""
-
-    def expect_push(self, token: str) -> None:
-        self.token_digest = _digest(token)
-
-    def settle_push(self, config_id: str | None) -> None:
-        self.push, self.push_id = "registered" if config_id else "refused", config_id
-
-    def accepts_push(self, token: str) -> bool:
-        return hmac.compare_digest(self.token_digest or "", _digest(token))
-
-    def has_answered(self, request: Request) -> bool:
-        request_id, at = self.answered or ("", 0)
-        return request_id == request.request_id and time.time() < at + _ANSWERED_SECONDS
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
-
-
-def describe_sub_task(sub_task: SubTask) -> JsonObject:
-    return {
-        "task_id": sub_task.task_id,
-        "agent": {"kind": "agent", "id": sub_task.peer},
-        "state": sub_task.state,
-    }
+def key_in_doubt(same_calls: Iterable[Call]) -> str | None:
+    """The key of one of these calls that may have taken effect, unless a repeat with that key succeeded."""
+    calls = list(same_calls)
+    answered = {call.key for call in calls if call.entry.outcome == "ok"}
+    return next((call.key for call in calls if call.in_doubt and call.key not in answered), None)

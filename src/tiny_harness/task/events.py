@@ -17,6 +17,8 @@ class Status:
     state: State
     text: str = ""
     request: Request | None = None
+    spoken: bool = False
+    """The text is the agent's own words to the reporter, and not a note on its progress."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ Event = Annotated[MessageReceived | StatusChanged | TextStreamed, Field(discrimi
 
 
 def in_history(event: Event) -> bool:
-    """The history is the dialogue: the reporter's messages, and ours that gave the turn back."""
+    """The history is the dialogue: all that the reporter said, and all that they were told."""
     if isinstance(event, StatusChanged):
-        return event.status.state.settled and bool(event.status.text)
+        return (event.status.state.settled or event.status.spoken) and bool(event.status.text)
     return isinstance(event, MessageReceived)

@@ -1,11 +1,14 @@
 """Questions and approvals, and what counts as a response to one."""
 
 import re
+from dataclasses import asdict
 from typing import Literal
 
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.task.transcript import JsonObject
+
+Verdict = Literal["approved", "denied", "answered", "withdrawn"]
 
 _YES = re.compile(r"(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*", re.IGNORECASE)
 _NO = re.compile(
@@ -32,27 +35,61 @@ class Response:
     approved: bool | None = None
     request_id: str | None = None
 
+    @property
+    def verdict(self) -> Verdict:
+        return "answered" if self.approved is None else "approved" if self.approved else "denied"
+
 
 @dataclass(frozen=True)
 class Incoming:
     """A message from the reporter."""
 
     text: str
-    """What the model reads."""
+    """All of it, as a model reads it."""
     original: JsonObject
-    """The A2A message, for the task's history."""
-    response: Response | None = None
-    """Its data part, if that responds to a request by id."""
+    """The message as the task's history keeps it."""
+    reply: JsonObject | None = None
+    """Its data, if that has a `request_id`."""
+    beside: str = ""
+    """What else it says, if it has such data."""
 
 
-def interpret(request: Request, message: Incoming) -> Response | None:
-    """The response that `message` gives to `request`, or None if it must be asked again."""
-    if response := message.response:
-        complete = response.approved is not None if request.type == "approval" else bool(response.text)
-        return response if complete and response.request_id == request.request_id else None
-    text = message.text.strip()
+def read_words(request: Request, text: str) -> Response | None:
+    """The response that these words give, or None if the request must be put again."""
+    text = text.strip()
     if request.type == "question":
-        return Response(text, request_id=request.request_id)
-    if _YES.fullmatch(text) or _NO.match(text):
-        return Response(text, approved=not _NO.match(text), request_id=request.request_id)
+        return Response(text, request_id=request.request_id) if text else None
+    approved = _yes_or_no(text)
+    return None if approved is None else Response(text, approved, request.request_id)
+
+
+def read_reply(request: Request, message: Incoming) -> Response | None:
+    """The response that a message gives. A no is easy to give, and a yes only with nothing added to it."""
+    if message.reply is None:
+        return read_words(request, message.text)
+    if message.reply["request_id"] != request.request_id:
+        return None
+    # A client may send the request back with its answer added. Only what differs from it is said.
+    known = {**asdict(request), "options": list(request.options)}
+    said = {name: value for name, value in message.reply.items() if value not in (None, known.get(name))}
+    approved, text = said.pop("approved", None), said.pop("text", "")
+    words = [each.strip() for each in (str(text), message.beside) if each.strip()]
+    if request.type == "question":
+        return read_words(request, message.text if said else "\n".join(words))
+    verdicts = [*map(_yes_or_no, words), *([] if approved is None else [approved])]
+    if approved is False or (approved is None and False in verdicts):
+        return Response("\n".join(words), False, request.request_id)
+    if verdicts and all(verdict is True for verdict in verdicts) and not said:
+        return Response(approved=True, request_id=request.request_id)
     return None
+
+
+def contradicts(message: Incoming, verdict: Verdict) -> bool:
+    """Whether a reply to an approval that is already decided says anything but that decision."""
+    request = Request("approval", "", "", str((message.reply or {}).get("request_id")))
+    response = read_reply(request, message)
+    return verdict in ("approved", "denied") and (response and response.verdict) != verdict
+
+
+def _yes_or_no(text: str) -> bool | None:
+    return False if _NO.match(text) else True if _YES.fullmatch(text) else None

@@ -1,9 +1,10 @@
-"""The states of a task and the only moves between them.
+"""The states of a task and of a call, and the only moves between them.
 
 Invariants:
-- A terminal state has no way out, so a late result can never overwrite it.
+- A task's terminal state has no way out, so a late result can never overwrite it.
 - Only a working task can complete or ask for input.
 - A task that is not terminal can always be canceled or fail.
+- A call that asks cannot start, and a call that has its outcome cannot start again.
 """
 
 from enum import StrEnum
@@ -34,6 +35,34 @@ MOVES = {
     State.SUBMITTED: {State.WORKING, State.REJECTED, *_ABORTED},
     State.WORKING: {State.WORKING, State.INPUT_REQUIRED, State.COMPLETED, *_ABORTED},
     State.INPUT_REQUIRED: {State.WORKING, State.INPUT_REQUIRED, *_ABORTED},
+}
+
+
+class CallState(StrEnum):
+    PENDING = "pending"
+    """Ready for the runner: the model has just made it, or its request has just been answered."""
+    ASKING = "asking"
+    """It needs a person's reply: to its question, its approval, or its child's request."""
+    RUNNING = "running"
+    """The task's owner is making it, so it may take effect at any moment."""
+    WAITING = "waiting"
+    """For its child, or for the time of its next try."""
+    WITHDRAWING = "withdrawing"
+    """Its task has ended, and its child is still to be canceled."""
+    DONE = "done"
+    SETTLED = "settled"
+    """It was done with an unknown outcome, and the real one has become known since."""
+
+
+_ENDED = {CallState.DONE, CallState.WITHDRAWING}
+
+CALL_MOVES = {
+    CallState.PENDING: {CallState.ASKING, CallState.RUNNING, CallState.WAITING, *_ENDED},
+    CallState.ASKING: {CallState.ASKING, CallState.PENDING, CallState.WAITING, *_ENDED},
+    CallState.RUNNING: {CallState.WAITING, *_ENDED},
+    CallState.WAITING: {CallState.ASKING, CallState.RUNNING, CallState.WAITING, *_ENDED},
+    CallState.WITHDRAWING: {CallState.DONE},
+    CallState.DONE: {CallState.SETTLED},
 }
 
 

@@ -71,6 +71,8 @@ class Summary:
 
     text: str
     kept: tuple[Message, ...] = ()
+    left_out: dict[str, int] = Field(default_factory=dict[str, int])
+    """Earlier tasks that it does not cover to their end, each with the position where the rest begins."""
     kind: Literal["summary"] = "summary"
 
 

@@ -1,54 +1,56 @@
 """What every request passes first: is the agent up, who is calling, and is it within limits."""
 
-import inspect
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import anyio
-import anyio.to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from tiny_harness import wire
-from tiny_harness.concurrency import racing
+from tiny_harness.concurrency import Threads, racing
 from tiny_harness.config import Settings
 from tiny_harness.store.database import StoreUnavailable
+from tiny_harness.task_service import MAX_ID_LENGTH, is_valid_id
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.web.limits import RateLimit, Refusal, read_body, require_plain_json
-from tiny_harness.web.site import VISIT, Site, Visit
+from tiny_harness.web.state import CONTEXT, AgentState, RequestContext
 
 log = get_logger(__name__)
 
 Resolver = Callable[[Request], str | Awaitable[str | None] | None]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-MAX_ID_LENGTH = 256
 _WAIT_SECONDS = 30
-
-
-def is_valid_id(text: str) -> bool:
-    return len(text) <= MAX_ID_LENGTH and text.isprintable()
+_RESOLVER_THREADS = 40
 
 
 class Gate:
     def __init__(
-        self, settings: Settings, site: Callable[[], Site | None], resolver: Resolver | None, *, limits: bool
+        self,
+        settings: Settings,
+        agent: Callable[[], AgentState | None],
+        resolver: Resolver | None,
+        *,
+        limits: bool,
     ) -> None:
         self._settings = settings
-        self._site = site
+        self._agent = agent
         self._resolver = resolver
+        self._threads = Threads(_RESOLVER_THREADS, _WAIT_SECONDS)
         self._rate = RateLimit(settings.server.rate_limit_per_minute) if limits else None
         self._max_bytes = settings.server.max_request_bytes if limits else math.inf
 
     async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
-        site = self._site()
-        watched = site.listeners.serving(scope) if site else nullcontext()
+        agent = self._agent()
+        watched = agent.listeners.serving(scope) if agent else nullcontext()
         with acting_as(self._settings.agent.id), watched, suppress(ClientDisconnect):
             try:
-                response = await self._answer(site, endpoint, Request(scope, receive))
+                response = await self._answer(agent, endpoint, Request(scope, receive))
             except Refusal as refusal:
                 response = refusal.response
             except StoreUnavailable as error:
@@ -58,8 +60,8 @@ class Gate:
                 ).response
             await response(scope, receive, send)
 
-    async def _answer(self, site: Site | None, endpoint: Endpoint, request: Request) -> Response:
-        if site is None:
+    async def _answer(self, agent: AgentState | None, endpoint: Endpoint, request: Request) -> Response:
+        if agent is None:
             raise Refusal(
                 503,
                 f"The agent {self._settings.agent.id} is not running: it is starting or stopping, "
@@ -86,7 +88,9 @@ class Gate:
             require_plain_json(request, body)
         # A blocking send would otherwise wait on for a caller who has gone.
         async with racing(hang_up):
-            return await endpoint(Request({**request.scope, VISIT: Visit(site, participant)}, replay))
+            return await endpoint(
+                Request({**request.scope, CONTEXT: RequestContext(agent, participant)}, replay)
+            )
         raise ClientDisconnect
 
     async def _identify(self, request: Request) -> str | None:
@@ -99,11 +103,7 @@ class Gate:
             return participant or None
         try:
             with anyio.fail_after(_WAIT_SECONDS):
-                if inspect.iscoroutinefunction(self._resolver):
-                    found: object = self._resolver(request)
-                else:
-                    found = await anyio.to_thread.run_sync(self._resolver, request, abandon_on_cancel=True)
-                participant = await found if inspect.isawaitable(found) else found
+                participant = await self._threads.run(partial(self._resolver, request))
             if participant is None or (isinstance(participant, str) and is_valid_id(participant)):
                 return participant or None
             raise TypeError(

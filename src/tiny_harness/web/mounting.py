@@ -13,14 +13,16 @@ from tiny_harness.errors import ConfigError
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.web.gate import Resolver
 from tiny_harness.web.routes import RouteOptions, agent_routes
-from tiny_harness.web.site import Site
+from tiny_harness.web.state import AgentState
 
 log = get_logger(__name__)
 
 
 class Mounting:
-    def __init__(self, settings: Settings, prefix: str | None, site: Callable[[], Site | None]) -> None:
-        self._settings, self._site = settings, site
+    def __init__(
+        self, settings: Settings, prefix: str | None, agent: Callable[[], AgentState | None]
+    ) -> None:
+        self._settings, self._agent = settings, agent
         self._given = None if prefix is None else unquote(f"/{prefix.strip('/')}".rstrip("/"))
         self._found: str | None = None
         self._card_route = f"tiny-harness-card-{id(self)}"
@@ -29,7 +31,7 @@ class Mounting:
 
     def routes(self, resolver: Resolver | None, options: RouteOptions) -> list[Route]:
         self._options, self._has_resolver = options, resolver is not None
-        return agent_routes(self._settings, self._site, resolver, options, self._card_route)
+        return agent_routes(self._settings, self._agent, resolver, options, self._card_route)
 
     def takes_pushes(self) -> bool:
         """A worker has no routes, and counts on those of the process that serves."""

@@ -1,7 +1,6 @@
 """An agent's routes. Each carries its own gate, so a list of them behaves the same wherever it is put."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -19,9 +18,9 @@ from tiny_harness.config import Settings
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.web.bindings import protocol_routes
 from tiny_harness.web.console import console_routes
-from tiny_harness.web.gate import Endpoint, Gate, Resolver, is_valid_id
+from tiny_harness.web.gate import Endpoint, Gate, Resolver
 from tiny_harness.web.limits import Refusal
-from tiny_harness.web.site import VISIT, Site
+from tiny_harness.web.state import CONTEXT, AgentState
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class _Gated:
 
 def agent_routes(
     settings: Settings,
-    site: Callable[[], Site | None],
+    agent: Callable[[], AgentState | None],
     resolver: Resolver | None,
     options: RouteOptions,
     card_name: str,
@@ -66,7 +65,7 @@ def agent_routes(
         routes.append(Route("/a2a/push/{task_id}", _push, methods=["POST"]))
     if options.ui and (settings.server.ui or settings.server.ui_dir):
         routes += console_routes(settings.server.ui_dir)
-    gate = Gate(settings, site, resolver, limits=options.limits)
+    gate = Gate(settings, agent, resolver, limits=options.limits)
     origins = settings.server.cors_origins if options.cors else ()
 
     def guarded(route: Route) -> Route:
@@ -86,40 +85,35 @@ def agent_routes(
     return [guarded(route) for route in routes]
 
 
-def _site(request: Request) -> Site:
-    return request.scope[VISIT].site
+def _agent(request: Request) -> AgentState:
+    return request.scope[CONTEXT].agent
 
 
 async def _card(request: Request) -> Response:
-    site = _site(request)
-    (route,) = create_agent_card_routes(site.card, cache_control="max-age=300")
+    agent = _agent(request)
+    (route,) = create_agent_card_routes(agent.card, cache_control="max-age=300")
     response = await route.endpoint(request)
-    response.headers["Last-Modified"] = formatdate(site.started_at, usegmt=True)
+    response.headers["Last-Modified"] = formatdate(agent.started_at, usegmt=True)
     return response
 
 
 async def _monitor(request: Request) -> Response:
-    site = _site(request)
-    beat = await site.store.upkeep.last_beat()
+    agent = _agent(request)
+    beat = await agent.store.upkeep.last_beat()
     return JSONResponse(
         {
-            "agent": site.settings.agent.id,
-            "tasks": await site.store.queries.counts(),
+            "agent": agent.settings.agent.id,
+            "tasks": await agent.store.queries.counts(),
             "last_heartbeat": beat and datetime.fromtimestamp(beat, UTC).isoformat(),
         }
     )
 
 
 async def _push(request: Request) -> Response:
-    """A push only wakes the stand-in, which then asks the peer itself. So the body is never read."""
-    site, token = _site(request), request.headers.get(wire.PUSH_TOKEN_HEADER, "")
-    task_id, _, number = request.path_params["task_id"].partition(".")
-    with suppress(UnknownTask):
-        if is_valid_id(task_id):
-            stand_ins = {
-                str(n): stand_in for n, stand_in in (await site.store.get(task_id)).stand_ins.items()
-            }
-            if number in stand_ins and stand_ins[number].accepts_push(token):
-                await site.scheduler.nudge(task_id)
-                return Response(status_code=204)
-    raise Refusal(401, "The push token is not valid.")
+    """A push only wakes the delegation, which then asks the peer itself. So the body is never read."""
+    token = request.headers.get(wire.PUSH_TOKEN_HEADER, "")
+    try:
+        await _agent(request).tasks.take_push(request.path_params["task_id"], token)
+    except UnknownTask:
+        raise Refusal(401, "The push token is not valid.") from None
+    return Response(status_code=204)

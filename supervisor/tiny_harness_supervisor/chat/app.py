@@ -113,14 +113,17 @@ class ChatApp(App[None]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if text := event.value.strip():
-            self._send(text, None if _COMMAND.match(text) else self._current)
+            turn = None if _COMMAND.match(text) else self._current
+            # A reply names the request that is showing, so it cannot count for one that has replaced it.
+            request = turn and turn.request
+            self._send(Response(text, request_id=request.request_id) if request else text, turn, typed=text)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         if isinstance(event.button, Choice):
             self._send(event.button.response, self._current)
             self._input.focus()
 
-    def _send(self, content: str | Response, open_turn: Turn | None) -> None:
+    def _send(self, content: str | Response, open_turn: Turn | None, typed: str = "") -> None:
         """What was typed stays in the input until the agent has accepted it."""
         if not (agent := self._agent) or self._unconfirmed:
             return
@@ -133,8 +136,8 @@ class ChatApp(App[None]):
             nonlocal accepted
             if not accepted:
                 self._unconfirmed, accepted = False, True
-                if isinstance(content, str):
-                    self._input.value = self._input.value.lstrip().removeprefix(content).lstrip()
+                if typed:
+                    self._input.value = self._input.value.lstrip().removeprefix(typed).lstrip()
                 self._turns.anchor()
             if not turn.task.history:  # Not every agent keeps one.
                 turn.task.history.append(message)

@@ -6,8 +6,8 @@ from a2a import types as a2a
 
 from tiny_harness import wire
 from tiny_harness.peers.remote import RemoteTask
-from tiny_harness.task.calls import Moment
-from tiny_harness.task.task import TASK_KEY
+from tiny_harness.task.details import TASK_KEY
+from tiny_harness.task.timeline import TimelineEntry
 
 _OUTCOMES = {"ok": "done", "error": "failed", "denied": "denied", "unknown": "OUTCOME UNKNOWN"}
 
@@ -38,7 +38,7 @@ class Turn(RemoteTask):
                 return words_of(self.task.history[0]) if self.task.history else self.task.id
 
     @property
-    def steps(self) -> list[tuple[int, Moment]]:
+    def steps(self) -> list[tuple[int, TimelineEntry]]:
         """Tool calls and delegations in reading order, each with its depth."""
         return list(_flatten(self.timeline, 0))
 
@@ -57,7 +57,7 @@ def words_of(message: a2a.Message) -> str:
     return wire.text_of(message.parts)
 
 
-def describe(step: Moment) -> str:
+def describe(step: TimelineEntry) -> str:
     """Such as "get_order: done (0.2 s)"."""
     name = f"ask_{step.name}" if step.kind == "delegation" else step.name
     if step.outcome is None:
@@ -67,7 +67,7 @@ def describe(step: Moment) -> str:
     return f"{name}: {_OUTCOMES[step.outcome]} ({(step.ended_at or step.started_at) - step.started_at:.1f} s)"
 
 
-def _flatten(moments: Sequence[Moment], depth: int) -> Iterator[tuple[int, Moment]]:
-    for moment in moments:
-        yield depth, moment
-        yield from _flatten(moment.children, depth + 1)
+def _flatten(entries: Sequence[TimelineEntry], depth: int) -> Iterator[tuple[int, TimelineEntry]]:
+    for entry in entries:
+        yield depth, entry
+        yield from _flatten(entry.children, depth + 1)

@@ -33,15 +33,16 @@ def contract(
     """
     import anyio
 
-    from tiny_harness_supervisor import trace_file, workers
+    from tiny_harness_supervisor import trace_file
+    from tiny_harness_supervisor.contract import compare, declare, describe
     from tiny_harness_supervisor.plan import load_files
 
     agents = load_files(files, require_secrets=False)
     activity = trace_file.read_activity(observed) if observed else None
-    result = anyio.run(workers.declare, agents)
+    result = anyio.run(declare, agents)
     if activity is not None:
-        result.observed = workers.compare(result.workers, activity)
+        result.observed = compare(result.workers, activity)
     if brief:
-        print(printable(workers.describe(result)))
+        print(printable(describe(result)))
     else:
         print(result.model_dump_json(indent=2, exclude_none=True, ensure_ascii=True))

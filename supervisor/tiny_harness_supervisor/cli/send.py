@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import sys
+import termios
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -32,6 +33,7 @@ def send(
     task: str | None = None,
     header: Headers = (),
     json: bool = False,
+    request: str | None = None,
 ) -> int:
     """Send one message and print the answer.
 
@@ -41,7 +43,7 @@ def send(
     ```
     tiny-harness send http://127.0.0.1:8080/agents/front-desk "Where is order 48213?"
     tiny-harness send http://127.0.0.1:8080/agents/front-desk - < letter.txt > answer.md
-    tiny-harness send http://127.0.0.1:8080/agents/front-desk --task ID yes
+    tiny-harness send http://127.0.0.1:8080/agents/front-desk --task ID --request ID yes
     ```
 
     Parameters
@@ -56,14 +58,20 @@ def send(
         Reply to this task.
     json
         Print the task as JSON in place of the answer.
+    request
+        Reply to this request of the task, and to no other that has taken its place.
     """
+    from tiny_harness.task.requests import Response
     from tiny_harness_supervisor.chat import client
     from tiny_harness_supervisor.chat.printer import Printer
     from tiny_harness_supervisor.chat.turn import Turn
 
     url = client.base_url(url)
     http = client.http_client(participant, header)
-    message = client.new_message(_read(text), context_id=context or "", task_id=task or "")
+    if request and not task:
+        raise ConfigError("--request names a request of a task. Give that task with --task.")
+    content = Response(_read(text), request_id=request) if request else _read(text)
+    message = client.new_message(content, context_id=context or "", task_id=task or "")
     turn, printer = Turn(), Printer(as_json=json)
 
     async def connect() -> client.RemoteAgent:
@@ -93,7 +101,8 @@ def send(
     printer.finish(turn)
     if turn.waiting:
         who = ["--participant", participant] if participant else []
-        command = shlex.join(["tiny-harness", "send", agent.url, *who, "--task", turn.task.id])
+        which = ["--request", turn.request.request_id] if turn.request else []
+        command = shlex.join(["tiny-harness", "send", agent.url, *who, *which, "--task", turn.task.id])
         printer.tell(f"The task waits for your reply. Send it with: {command} REPLY")
         return NEEDS_REPLY
     if turn.state != "COMPLETED":
@@ -116,16 +125,18 @@ def _read(text: str) -> str:
 
 def _prompt(turn: "Turn") -> "str | Response | None":
     """The reply typed at the terminal. None if there is no terminal, or at the end of input."""
-    from tiny_harness.task.requests import Incoming, interpret
+    from tiny_harness.task.requests import read_words
 
     request = turn.request
     approval = request and request.type == "approval"
     while sys.stdin.isatty() and sys.stderr.isatty():
+        if approval:  # What was typed before it showed was not meant for it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
         print("Approve? [yes/no] " if approval else "> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
             print(file=sys.stderr)
             break
         # The reply names its request, so it cannot count for another one that has replaced it meanwhile.
-        if line.strip() and (reply := interpret(request, Incoming(line, {})) if request else line.strip()):
+        if line.strip() and (reply := read_words(request, line) if request else line.strip()):
             return reply
     return None

@@ -4,16 +4,19 @@ httpx2's own reader would drop the errors that some servers send outside an even
 """
 
 import json
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+import anyio
 import httpx2
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from tiny_harness import pace
 from tiny_harness.agent.models.failures import failure
 from tiny_harness.agent.models.json_fields import object_in
-from tiny_harness.agent.models.output import MAX_EVENT_BYTES, TooMuch
+from tiny_harness.agent.models.output import MAX_EVENT_BYTES, Output, TooMuch
 from tiny_harness.agent.models.protocol import ModelError
 from tiny_harness.task.transcript import JsonObject
 
@@ -21,20 +24,26 @@ DONE: JsonObject = {"type": "[DONE]"}
 """Stands for the last event of a Chat Completions stream, which is not JSON."""
 
 _MAX_ERROR_BYTES = 2**18
+_AT_HAND_SECONDS = 0.001
 
 
-async def read_events(response: httpx2.Response) -> AsyncGenerator[JsonObject]:
+async def read_events(response: httpx2.Response, output: Output) -> AsyncGenerator[JsonObject]:
     async with aclosing(response.aiter_bytes()) as chunks:
         if not response.is_success:
             body = bytearray()
             while len(body) < _MAX_ERROR_BYTES and (chunk := await anext(chunks, b"")):
                 body += chunk
             raise failure(body.decode(errors="replace"), response.status_code)
-        parser = _Parser()
+        parser, asked_at = _Parser(), time.monotonic()
         async for chunk in chunks:
+            had_to_wait = time.monotonic() - asked_at > _AT_HAND_SECONDS
             for line in parser.lines(chunk):
                 if event := parser.take(line):
                     yield event
+            # A read of the socket costs more than many tokens do, so under load we let them gather.
+            if had_to_wait and output.is_under_way and (pause := pace.read_seconds()):
+                await anyio.sleep(pause)
+            asked_at = time.monotonic()
         for line in parser.lines(b"\n\n"):
             if event := parser.take(line):
                 yield event

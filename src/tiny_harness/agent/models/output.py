@@ -12,6 +12,7 @@ from tiny_harness.task.transcript import Reply, Usage
 MAX_EVENT_BYTES = 4 * 2**20
 _MAX_KEPT_BYTES = 4 * 2**20
 _MAX_CHARACTERS = 1_000_000
+_LONG_OPENING = 200
 _USUAL_TOKEN = 4
 _LONG_TOKEN = 16
 """Characters. No reply averages this, so a server that keeps to the token limit is never cut by us."""
@@ -38,6 +39,11 @@ class Output:
     @property
     def has_text(self) -> bool:
         return bool(self._pieces)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Its first text is out, or it opens with so much else that the text is not close."""
+        return self.has_text or self._characters > _LONG_OPENING
 
     def say(self, text: str) -> None:
         """Take a piece of the reply's text."""

@@ -155,7 +155,7 @@ class Provider:
             raise connection_failure(error, urlsplit(self._url).netloc) from None
 
     async def _read(self, response: httpx2.Response, output: Output) -> Reply:
-        async with aclosing(read_events(response)) as events:
+        async with aclosing(read_events(response, output)) as events:
             try:
                 reply = await self._dialect.read(events, output)
             except TooMuch:

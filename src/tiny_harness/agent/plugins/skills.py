@@ -10,9 +10,10 @@ import yaml
 from pydantic import BaseModel, Field
 
 from tiny_harness.agent.plugins.files import explain, inside, read_text
-from tiny_harness.agent.tools.functions import Runner, function_tool
+from tiny_harness.agent.tools.functions import function_tool
 from tiny_harness.agent.tools.results import capped
 from tiny_harness.agent.tools.tool import Tool, ToolError
+from tiny_harness.concurrency import Threads
 
 _SKILL_FILE = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _MAX_LISTED_FILES = 100
@@ -53,7 +54,7 @@ def skill_instructions(skills: Sequence[Skill]) -> str:
     return "\n".join(["When one of these skills fits the task, call load_skill and follow it:", *lines])
 
 
-def skill_tools(skills: Sequence[Skill], runner: Runner, max_bytes: int) -> list[Tool]:
+def skill_tools(skills: Sequence[Skill], threads: Threads, max_bytes: int) -> list[Tool]:
     by_name = {skill.name: skill for skill in skills}
 
     def named(name: str) -> Skill:
@@ -77,4 +78,4 @@ def skill_tools(skills: Sequence[Skill], runner: Runner, max_bytes: int) -> list
             raise ToolError(f"It cannot be read: {explain(error)}.") from None
 
     loaders = (load_skill, read_skill_file) if skills else ()
-    return [replace(function_tool(loader, runner), idempotent=True, trusted=True) for loader in loaders]
+    return [replace(function_tool(loader, threads), idempotent=True, trusted=True) for loader in loaders]

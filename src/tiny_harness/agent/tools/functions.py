@@ -1,44 +1,23 @@
-"""Plain Python functions as tools, and the way any of the user's callables is run."""
+"""Plain Python functions as tools."""
 
 import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-import anyio
-import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from tiny_harness.agent.tools.arguments import invalid_arguments
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolUse
+from tiny_harness.agent.tools.tool import Tool, ToolUse
+from tiny_harness.concurrency import Threads
 from tiny_harness.errors import ConfigError
 
 Function = Callable[..., object]
 
-_THREADS_PER_AGENT = 16
 
-
-class Runner:
-    """Runs one agent's functions. Its threads are its own, so that stuck tools starve no other agent."""
-
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._threads = anyio.CapacityLimiter(_THREADS_PER_AGENT)
-
-    async def run(self, function: Function, /, *args: object, **kwargs: object) -> object:
-        call = partial(function, *args, **kwargs)
-        with anyio.move_on_after(self._timeout):
-            if inspect.iscoroutinefunction(function):
-                result = call()
-            else:
-                result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)
-            return await result if inspect.isawaitable(result) else result
-        raise OutcomeUnknown(f"No answer within {self._timeout:g} s.")
-
-
-def function_tool(function: Function, runner: Runner, source: str | None = None) -> Tool:
+def function_tool(function: Function, threads: Threads, source: str | None = None) -> Tool:
     """A tool with the function's name and docstring, and a schema made from its signature."""
     try:
         name = function.__name__
@@ -61,10 +40,17 @@ def function_tool(function: Function, runner: Runner, source: str | None = None)
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
             raise invalid_arguments(problems) from None
         arguments = {field.alias or key: getattr(values, key) for key, field in model.model_fields.items()}
-        result = await runner.run(function, **arguments, **dict.fromkeys(use_names, use))
+        result = await threads.run(partial(function, **arguments, **dict.fromkeys(use_names, use)))
         return result if isinstance(result, str) else _as_json(result)
 
-    return Tool(name, inspect.getdoc(function) or "", schema, call, source)
+    return Tool(
+        name,
+        inspect.getdoc(function) or "",
+        schema,
+        call,
+        source,
+        blocking=not inspect.iscoroutinefunction(function),
+    )
 
 
 def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:

@@ -15,8 +15,9 @@ from anyio.abc import TaskGroup
 
 from tiny_harness.agent.plugins.folders import PluginFolder, read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
-from tiny_harness.agent.tools.functions import Function, Runner, function_tool
+from tiny_harness.agent.tools.functions import Function, function_tool
 from tiny_harness.agent.tools.tool import Tool, ToolUnavailable
+from tiny_harness.concurrency import Threads
 from tiny_harness.config.imports import import_object
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.config.spelling import closest
@@ -38,22 +39,24 @@ async def held_tools(settings: Settings) -> list[Tool]:
         raise ConfigError(f"{settings.label}: set {', '.join(missing)}, which its MCP servers need to start.")
     with tempfile.TemporaryDirectory(prefix="tiny-harness-") as data:
         folders = await anyio.to_thread.run_sync(read_plugin_folders, settings, Path(data))
-        local = python_tools(settings, (), (), Runner(settings.tools.timeout))
+        local = python_tools(settings, (), (), Threads(1, settings.tools.timeout))
         async with server_tools(settings, folders) as remote:
             return held(settings, [*local, *remote])
 
 
 def python_tools(
-    settings: Settings, functions: Iterable[Function], plugins: Sequence[Plugin], runner: Runner
+    settings: Settings, functions: Iterable[Function], plugins: Sequence[Plugin], threads: Threads
 ) -> list[Tool]:
-    tools = [function_tool(function, runner) for function in functions]
-    tools += [function_tool(function, runner, plugin.name) for plugin in plugins for function in plugin.tools]
+    tools = [function_tool(function, threads) for function in functions]
+    tools += [
+        function_tool(function, threads, plugin.name) for plugin in plugins for function in plugin.tools
+    ]
     problems: list[str] = []
     for reference in settings.tools.python:
         try:
             if not callable(function := import_object(reference)):
                 raise ConfigError(f"{reference} is not a function.")
-            tools.append(function_tool(function, runner))
+            tools.append(function_tool(function, threads))
         except ConfigError as error:
             problems += [f"{settings.label}: [tools] python: {problem}" for problem in error.problems]
     if problems:

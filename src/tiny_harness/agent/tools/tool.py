@@ -32,6 +32,8 @@ class Tool:
     needs_approval: bool = False
     trusted: bool = False
     """Its results are the operator's own instructions (a skill), so they are not marked as data."""
+    blocking: bool = False
+    """It needs a thread."""
 
     @property
     def qualified_name(self) -> str:

@@ -1,8 +1,10 @@
 """Everything that one agent can call, gathered at start-up and then fixed."""
 
+import asyncio
 import copy
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 import anyio.to_thread
@@ -11,24 +13,30 @@ from tiny_harness.agent.models.protocol import ToolSpec
 from tiny_harness.agent.plugins.folders import read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.plugins.skills import skill_instructions, skill_tools
-from tiny_harness.agent.tools.functions import Function, Runner
+from tiny_harness.agent.tools.functions import Function
+from tiny_harness.agent.tools.lost_answers import is_lost_answer
 from tiny_harness.agent.tools.portable import by_portable_name, portable_schema
 from tiny_harness.agent.tools.sources import held, python_tools, server_tools
-from tiny_harness.agent.tools.tool import Tool, ToolDenied, ToolError, ToolUse
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolDenied, ToolError, ToolUse
+from tiny_harness.concurrency import FairSlots, OutOfTime, Threads
 from tiny_harness.config.settings import Settings
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.telemetry.redaction import redact
+from tiny_harness.telemetry.redaction import redact_result
 
 logger = get_logger(__name__)
+
+TOOL_THREADS = 32
+_HOOK_THREADS = 16
 
 
 class Toolbox:
     def __init__(
-        self, tools: Mapping[str, Tool], instructions: str, plugins: Sequence[Plugin], runner: Runner
+        self, tools: Mapping[str, Tool], instructions: str, plugins: Sequence[Plugin], threads: Threads
     ) -> None:
         self._tools = tools
         self._plugins = plugins
-        self._runner = runner
+        self._threads = threads
+        self.thread_slots = FairSlots(TOOL_THREADS)
         self.instructions = instructions
         self.specs: Sequence[ToolSpec] = [
             ToolSpec(name, tool.description, portable_schema(tool.parameters)) for name, tool in tools.items()
@@ -44,36 +52,49 @@ class Toolbox:
                 continue
             try:
                 # A copy, so that what runs is exactly what was validated and approved.
-                reason = await self._runner.run(plugin.before_tool, copy.deepcopy(use))
-            except ToolError as error:
+                reason = await self._threads.run(partial(plugin.before_tool, copy.deepcopy(use)))
+            except (ToolError, OutOfTime) as error:
                 reason = str(error)
             except Exception:
                 logger.exception("the before_tool hook of plugin %s failed", plugin.name)
                 reason = "its check failed."
             if reason is not None:
-                raise ToolDenied(redact(f"The tool did not run. {plugin.name} refused the call: {reason}"))
+                raise ToolDenied(
+                    redact_result(f"The tool did not run. {plugin.name} refused the call: {reason}")
+                )
 
     async def run(self, tool: Tool, use: ToolUse) -> str:
         """The tool's result after the `after_tool` hooks. Every failure is a `ToolError`."""
         try:
             result = await tool.call(use)
         except ToolError as error:
-            error.args = (redact(str(error)),)
+            error.args = (redact_result(str(error)),)
             raise
-        except (Exception, SystemExit) as error:
+        except OutOfTime as error:
+            raise OutcomeUnknown(str(error)) from None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if _is_our_cancellation(error):
+                raise
             logger.exception("the tool %s failed", tool.qualified_name)
-            raise ToolError(redact(f"{type(error).__name__}: {error}")) from error
+            kind = OutcomeUnknown if is_lost_answer(error) else ToolError
+            raise kind(redact_result(f"{type(error).__name__}: {error}")) from error
         for plugin in self._plugins:
             if plugin.after_tool is None:
                 continue
             try:
-                replacement = await self._runner.run(plugin.after_tool, use, result)
+                replacement = await self._threads.run(partial(plugin.after_tool, use, result))
             except Exception:
                 # The hook may be there to hide something, and an error would invite a second call.
                 logger.exception("the after_tool hook of plugin %s failed", plugin.name)
                 return f"The tool ran, but its result is withheld because {plugin.name} could not check it."
             result = result if replacement is None else str(replacement)
         return result
+
+
+def _is_our_cancellation(error: BaseException) -> bool:
+    """A tool may also let out the cancellation of a task of its own."""
+    current = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(current and current.cancelling())
 
 
 @asynccontextmanager
@@ -84,17 +105,17 @@ async def open_toolbox(
     reserved: Collection[str] = (),
 ) -> AsyncGenerator[Toolbox]:
     """Launches the agent's MCP servers, and stops them on leaving. Leave it in the task that entered it."""
-    runner = Runner(settings.tools.timeout)
+    threads = Threads(TOOL_THREADS + _HOOK_THREADS, settings.tools.timeout)
     data = settings.state_dir / "plugins" / settings.agent.id
     folders = await anyio.to_thread.run_sync(read_plugin_folders, settings, data)
     skills = [skill for folder in folders for skill in folder.skills]
-    loaders = {tool.name: tool for tool in skill_tools(skills, runner, settings.tools.max_result_bytes)}
+    loaders = {tool.name: tool for tool in skill_tools(skills, threads, settings.tools.max_result_bytes)}
     instructions = [
         *(prompt for folder in folders for prompt in folder.prompts),
         *(plugin.instructions for plugin in plugins),
         skill_instructions(skills),
     ]
-    local = python_tools(settings, functions, plugins, runner)
+    local = python_tools(settings, functions, plugins, threads)
     async with server_tools(settings, folders) as remote:
         tools = by_portable_name(held(settings, [*local, *remote]), [*reserved, *loaders]) | loaders
-        yield Toolbox(tools, "\n\n".join(filter(None, instructions)), plugins, runner)
+        yield Toolbox(tools, "\n\n".join(filter(None, instructions)), plugins, threads)

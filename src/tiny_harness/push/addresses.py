@@ -7,7 +7,7 @@ from collections.abc import Collection
 import anyio
 import httpx
 
-from tiny_harness.peers import neighbours
+from tiny_harness import registry
 
 _RESOLVE_SECONDS = 3
 _EMBEDS_IPV4 = [ipaddress.IPv6Network(prefix) for prefix in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
@@ -28,7 +28,7 @@ async def checked_addresses(url: str, allowed_hosts: Collection[str]) -> list[st
         raise Forbidden("The webhook URL must be http or https, with a host and without a user name.")
     if target.port is not None and not 0 < target.port < 2**16:
         raise Forbidden("The webhook URL's port must be from 1 to 65535.")
-    if host in (allowed.lower() for allowed in allowed_hosts) or neighbours.is_push_route(url):
+    if host in (allowed.lower() for allowed in allowed_hosts) or registry.is_push_route(url):
         return [host]
     with anyio.fail_after(_RESOLVE_SECONDS):
         found = await anyio.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)

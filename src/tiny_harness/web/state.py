@@ -3,33 +3,32 @@
 import time
 from dataclasses import dataclass, field
 
-import anyio
 from a2a.types import AgentCard
 
 from tiny_harness.config import Settings
-from tiny_harness.durable.scheduler import Scheduler
+from tiny_harness.durable.temporal import Temporal
 from tiny_harness.store.store import Store
+from tiny_harness.task_service import TaskService
 from tiny_harness.web.listeners import Listeners
 
 
 @dataclass(frozen=True)
-class Site:
+class AgentState:
     settings: Settings
-    url: str
     card: AgentCard
+    tasks: TaskService
     store: Store
-    scheduler: Scheduler
-    stopping: anyio.Event
+    temporal: Temporal
     listeners: Listeners
     started_at: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
-class Visit:
+class RequestContext:
     """One request: to which agent, and from whom. The gate leaves it in the ASGI scope."""
 
-    site: Site
+    agent: AgentState
     participant: str | None
 
 
-VISIT = "tiny_harness.visit"
+CONTEXT = "tiny_harness.request"

@@ -10,8 +10,8 @@ from a2a import types as a2a
 from a2a.compat.v0_3.conversions import to_compat_task
 
 from tiny_harness import wire
-from tiny_harness.peers.destinations import Forbidden, checked_addresses
 from tiny_harness.peers.peer import tls_context
+from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.webhooks import Delivery, Webhooks
 from tiny_harness.telemetry.context import acting_as
@@ -26,7 +26,7 @@ _IDLE_SECONDS = 5
 _AT_ONCE = 32
 
 
-class Courier:
+class PushSender:
     def __init__(self, agent_id: str, webhooks: Webhooks, allowed_hosts: Collection[str]) -> None:
         self._agent_id = agent_id
         self._webhooks = webhooks

@@ -10,12 +10,12 @@ from tiny_harness.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class _Neighbour:
+class _Running:
     settings: Settings
     url: str
 
 
-_running: dict[str, _Neighbour] = {}
+_running: dict[str, _Running] = {}
 
 
 def clash(one: Settings, other: Settings) -> str | None:
@@ -32,12 +32,12 @@ def clash(one: Settings, other: Settings) -> str | None:
 
 
 @contextmanager
-def moving_in(settings: Settings, url: str) -> Generator[None]:
+def register(settings: Settings, url: str) -> Generator[None]:
     agent_id = settings.agent.id
-    for neighbour in _running.values():
-        if problem := clash(neighbour.settings, settings):
+    for other in _running.values():
+        if problem := clash(other.settings, settings):
             raise ConfigError(problem)
-    _running[agent_id] = _Neighbour(settings, url)
+    _running[agent_id] = _Running(settings, url)
     try:
         yield
     finally:
@@ -45,7 +45,7 @@ def moving_in(settings: Settings, url: str) -> Generator[None]:
 
 
 def url_of(agent_id: str) -> str | None:
-    return neighbour.url if (neighbour := _running.get(agent_id)) else None
+    return other.url if (other := _running.get(agent_id)) else None
 
 
 def is_push_route(url: str) -> bool:

@@ -1,23 +1,23 @@
-"""Asking a peer to push its task's changes to our stand-in."""
+"""Asking a peer to push its task's changes to us."""
 
 from contextlib import suppress
 
 from a2a import types as a2a
 
+from tiny_harness.calls.context import CallContext
 from tiny_harness.peers.peer import Peer, PeerError, exchange
-from tiny_harness.store.handle import CallHandle
 from tiny_harness.telemetry.redaction import mint_token
 
 _REMOVE_SECONDS = 5
 
 
-async def register_push(call: CallHandle, peer: Peer, child_id: str, own_url: str) -> None:
+async def register_push(call: CallContext, peer: Peer, child_id: str) -> None:
     token, client, config_id = mint_token(), await peer.client(), None
-    await call.change(lambda task: task.stand_in(call.number).expect_push(token))
+    await call.change(lambda task: task.call(call.number).under_way.expect_push(token))
     config = a2a.TaskPushNotificationConfig(
         id=call.id,
         task_id=child_id,
-        url=f"{own_url}/a2a/push/{call.id}",
+        url=f"{call.agent.url}/a2a/push/{call.id}",
         token=token,
         authentication=a2a.AuthenticationInfo(scheme="Bearer", credentials=peer.token)
         if peer.token
@@ -25,13 +25,11 @@ async def register_push(call: CallHandle, peer: Peer, child_id: str, own_url: st
     )
     with suppress(PeerError), exchange():
         config_id = (await client.create_task_push_notification_config(config)).id or call.id
-    await call.change(lambda task: task.stand_in(call.number).settle_push(config_id))
+    await call.change(lambda task: task.call(call.number).under_way.settle_push(config_id))
 
 
-async def remove_push(call: CallHandle, peer: Peer, child_id: str) -> None:
-    if call.stand_in.token_digest:
-        request = a2a.DeleteTaskPushNotificationConfigRequest(
-            task_id=child_id, id=call.stand_in.push_id or call.id
-        )
+async def remove_push(call: CallContext, peer: Peer, child_id: str) -> None:
+    if (record := call.record.under_way).token_digest:
+        request = a2a.DeleteTaskPushNotificationConfigRequest(task_id=child_id, id=record.push_id or call.id)
         with suppress(PeerError), exchange(_REMOVE_SECONDS):
             await (await peer.client()).delete_task_push_notification_config(request)

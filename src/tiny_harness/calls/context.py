@@ -1,0 +1,79 @@
+"""What each kind of call is given, and what it returns: its result, or what it now waits for."""
+
+import time
+from dataclasses import dataclass
+
+from tiny_harness.agent.attempt import Attempt
+from tiny_harness.agent.tools.results import as_untrusted
+from tiny_harness.store.store import Edit
+from tiny_harness.task.calls import Call, key_in_doubt
+from tiny_harness.task.requests import Request
+from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import Outcome
+
+
+@dataclass(frozen=True)
+class Done:
+    outcome: Outcome
+    text: str = ""
+    also: Edit | None = None
+    """A change that goes into the same commit."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    request: Request
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Until the call has news, or for this long."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Retry:
+    seconds: float
+    maybe_happened: bool
+
+
+Next = Done | Ask | Wait | Retry
+
+
+class CallContext:
+    def __init__(self, attempt: Attempt, number: int) -> None:
+        self.attempt, self.agent, self.number = attempt, attempt.agent, number
+        self.change = attempt.change
+
+    @property
+    def task(self) -> Task:
+        return self.attempt.task
+
+    @property
+    def record(self) -> Call:
+        return self.task.call(self.number)
+
+    @property
+    def id(self) -> str:
+        """The same on every attempt."""
+        return f"{self.task.id}.{self.number}"
+
+    @property
+    def age(self) -> float:
+        return time.time() - self.record.entry.started_at
+
+    async def key_in_doubt(self, fingerprint: str) -> str | None:
+        """The key of the same call, if one may already have taken effect in this conversation."""
+        conversations = self.agent.store.conversations
+        return key_in_doubt(
+            await self.attempt.insist(lambda: conversations.same_calls(self.task, fingerprint))
+        )
+
+    def retry(self, *, maybe_happened: bool, retry_after: float | None = None) -> Retry | None:
+        """None if the attempts are used up."""
+        seconds = self.agent.retry_delay(self.record.failures + 1, retry_after)
+        return None if seconds is None else Retry(seconds, maybe_happened)
+
+    def untrusted(self, text: str) -> str:
+        return as_untrusted(text, self.agent.settings.tools.max_result_bytes)

@@ -1,0 +1,72 @@
+"""A call of a Python or MCP tool: get it vetted and approved, mark it as running, and make it."""
+
+import json
+from contextlib import AsyncExitStack
+
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
+from tiny_harness.calls.approval import fingerprint_of, require_approval
+from tiny_harness.calls.context import CallContext, Done, Next, Wait
+from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import JsonObject
+
+
+async def use_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
+    agent, outcome = call.agent, Wait(0)
+    if call.record.in_doubt and not tool.idempotent:
+        return Done("unknown")
+    async with (
+        call.attempt.while_wanted(stop_grace=agent.settings.server.stop_timeout),
+        AsyncExitStack() as stack,
+    ):
+        # A call that waits for its turn has not begun: its time does not run, and a crash leaves no doubt.
+        if tool.blocking:
+            await stack.enter_async_context(agent.toolbox.thread_slots.one_for(call.task.reporter))
+        await stack.enter_async_context(agent.tool_slots.one_for(call.task.reporter))
+        if not agent.stopping.is_set():
+            outcome = await _make(call, tool, arguments)
+    return outcome
+
+
+async def _make(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
+    task, fingerprint = call.task, fingerprint_of(tool.qualified_name, arguments)
+    earlier_key = await call.key_in_doubt(fingerprint)
+    # With the key of the call that it repeats, an idempotent tool cannot have its effect a second time.
+    inherits = tool.idempotent and earlier_key and not call.record.fingerprint
+    key = earlier_key if earlier_key and inherits else call.record.key
+    use = ToolUse(tool.name, arguments, task.id, task.context_id, task.reporter or None, key)
+    await call.agent.toolbox.vet(use)
+    repeats = bool(earlier_key) and not tool.idempotent
+    if held := require_approval(
+        call, tool.name, arguments, fingerprint, by_rule=tool.needs_approval, repeats=repeats
+    ):
+        return held
+
+    def start(task: Task) -> None:
+        record = task.call(call.number)
+        record.start(fingerprint, key, repeatable=tool.idempotent)
+        record.tool = record.entry.name = tool.name
+
+    await call.change(start)
+    return await _run(call, tool, use)
+
+
+async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
+    with call.agent.tracing.tool_call(
+        call.task.trace,
+        name=tool.name,
+        qualified_name=tool.qualified_name,
+        call_id=call.record.tool_call.id,
+        context_id=call.task.context_id,
+    ) as span:
+        retry = None
+        try:
+            text = await call.agent.toolbox.run(tool, use)
+            done = Done("ok", text if tool.trusted else call.untrusted(text))
+        except ToolError as error:
+            unknown = isinstance(error, OutcomeUnknown)
+            done = Done("unknown" if unknown else "error", call.untrusted(str(error)))
+            if isinstance(error, ToolUnavailable) or (unknown and tool.idempotent):
+                retry = call.retry(maybe_happened=unknown)
+        span.outcome(done.outcome)
+        span.content(lambda: json.dumps(use.arguments), lambda: done.text)
+        return retry or done

@@ -1,0 +1,1 @@
+"""Push notifications: where they may go, and sending them."""

@@ -1,0 +1,1 @@
+"""Driving tasks: one runner for each, until it must wait."""

@@ -1,0 +1,186 @@
+"""A task's steps: show the model the conversation, stream its text, and store its reply."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import anyio
+
+from tiny_harness.agent import compaction
+from tiny_harness.agent.attempt import Attempt
+from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UPDATE_PLAN
+from tiny_harness.agent.context import Context
+from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
+from tiny_harness.agent.span_content import as_json
+from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
+from tiny_harness.config.agent import ModelSettings
+from tiny_harness.store.conversations import Turn
+from tiny_harness.store.store import Edit
+from tiny_harness.task import progress
+from tiny_harness.task.states import Overtaken, State
+from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import Message, Reply, Summary, Usage, UserMessage
+from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.telemetry.redaction import redact
+
+log = get_logger(__name__)
+
+_STOP_GRACE_SECONDS = 5
+"""Shorter than a tool's: a model call can safely be made again."""
+_MAX_COMPACTIONS = 3
+_MOST_CHARACTERS_PER_TOKEN = 8
+"""Twice the usual, so that only a stream that is surely past the task's max_tokens is cut."""
+
+
+class Steps:
+    """Each method that does a step's work returns the edit that stores it."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._agent, task = attempt, attempt.agent, attempt.task
+        settings = self._agent.settings
+        self._limits = settings.provider or settings.model or ModelSettings.model_construct()
+        self._context = None if task.is_follow_up else Context([Turn(task.id, task.state, {})])
+
+    async def take(self) -> None:
+        before, edit = self._attempt.task, None
+        grace = min(_STOP_GRACE_SECONDS, self._agent.settings.server.stop_timeout)
+        async with self._attempt.while_wanted(stop_grace=grace):
+            try:
+                edit = await (self._think(before) if before.transcript_length else self._run_command(before))
+            except ModelError as error:
+                edit = self._failed(before, error)
+
+        def once(task: Task) -> None:
+            # A commit that the store never confirmed is tried again, and may have happened.
+            if not (edit and task.is_stepping and _place(task) == _place(before)):
+                raise Overtaken
+            edit(task)
+
+        await (self._attempt.change(once) if edit else self._attempt.reload())
+
+    async def _think(self, task: Task) -> Edit | None:
+        context = await self._read_context(task)
+        request = await self._request(task, [*context.messages])
+        size = context.prompt_tokens(request)
+        room = self._limits.context_window_tokens * self._agent.settings.context.compaction_fraction
+        can_shrink = len(request.messages) > 1
+        if size > room and can_shrink and not task.compactions:
+            return await self._compact(task, context, request, min(size, room))
+        try:
+            return await self._stream(task, request)
+        except ContextTooLong:
+            if not can_shrink or task.compactions >= _MAX_COMPACTIONS:
+                raise
+            return await self._compact(task, context, request, min(size, room))
+
+    async def _read_context(self, task: Task) -> Context:
+        attempt, conversations = self._attempt, self._agent.store.conversations
+        written, attempt.new_entries = attempt.new_entries, {}
+        if not (self._context and self._context.catch_up(written, task.transcript_length)):
+            self._context = Context(await attempt.insist(lambda: conversations.turns(task)))
+        return self._context
+
+    async def _request(self, task: Task, messages: Sequence[Message]) -> ModelRequest:
+        agent, chosen = self._agent, task.conversation
+        provider = agent.settings.provider
+        if stale := [peer for peer in agent.peers.values() if peer.card_is_due]:
+            async with anyio.create_task_group() as group:  # Peers that are down are waited for together.
+                for peer in stale:
+                    group.start_soon(peer.refresh_card)
+        peers = [ToolSpec(name, peer.description, ASK_PEER_PARAMETERS) for name, peer in agent.peers.items()]
+        notice = UNTRUSTED_NOTICE if peers or agent.toolbox.specs else ""
+        return ModelRequest(
+            instructions="\n\n".join(
+                filter(None, [agent.settings.instructions, agent.toolbox.instructions, notice])
+            ),
+            messages=messages,
+            tools=[*agent.toolbox.specs, *peers, ASK_PARTICIPANT, UPDATE_PLAN],
+            emit=_discard,
+            model=chosen.model if provider and chosen.model in provider.models else None,
+            effort=chosen.effort,
+        )
+
+    async def _stream(self, task: Task, request: ModelRequest) -> Edit | None:
+        """None if the attempt was overtaken midway."""
+        tokens, reply = task.budget.tokens_left(task.usage.total), None
+        room = math.inf if tokens is None else tokens * _MOST_CHARACTERS_PER_TOKEN
+
+        def emit(text: str) -> None:
+            nonlocal room
+            if (room := room - len(text)) < 0:
+                raise ModelError(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
+            stream.write(text)
+
+        async with self._agent.store.text.stream(task) as stream:
+            reply = await self._call_model(task, request, emit)
+        return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored)))
+
+    async def _call_model(self, task: Task, request: ModelRequest, write: Callable[[str], None]) -> Reply:
+        settings = self._agent.settings
+        provider = "openai" if settings.openai else "anthropic" if settings.anthropic else "python"
+        name = request.model or (settings.provider.model if settings.provider else "python")
+
+        def emit(text: str) -> None:
+            span.first_token()
+            write(text)
+
+        with self._agent.tracing.model_call(
+            task.trace, provider=provider, model=name, context_id=task.context_id
+        ) as span:
+            try:
+                # A provider times its own silences, so that a long answer may go on streaming.
+                with anyio.fail_after(None if settings.provider else self._limits.timeout):
+                    reply = await self._agent.model(replace(request, emit=emit))
+            except ModelError:
+                raise
+            except TimeoutError:
+                raise ModelError("The model did not answer in time.", retryable=True) from None
+            except Exception as error:
+                log.exception("the model raised")
+                raise ModelError(f"The model raised {type(error).__name__}. See the agent's log.") from None
+            span.usage(reply.usage.input_tokens, reply.usage.output_tokens)
+            span.content(lambda: as_json(request.messages), lambda: as_json([reply]))
+            return reply
+
+    async def _compact(self, task: Task, context: Context, request: ModelRequest, room: float) -> Edit:
+        """Summarise the older messages. Each try in a row assumes half the room of the one before."""
+        room /= 2**task.compactions
+        messages, left_out = context.to_cover()
+        older, kept = compaction.split(messages, room / 4)
+        summary, usage = "", Usage()
+        for page in compaction.pages(older, room / 2):
+            text = f"Summary so far:\n{summary}\n\nThe transcript goes on:\n{page}" if summary else page
+            asked = ModelRequest(
+                compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, request.model
+            )
+            reply = await self._call_model(task, asked, _discard)
+            if reply.stop == "refused" or not reply.text.strip():
+                raise ModelError("The model gave no summary of the conversation.", retryable=True)
+            summary, usage = reply.text, usage + reply.usage
+        return lambda task: progress.take_summary(task, Summary(summary, tuple(kept), left_out), usage)
+
+    async def _run_command(self, task: Task) -> Edit:
+        commands, chosen = self._agent.commands, task.conversation.model_copy()
+        try:
+            output = await commands.run(task, chosen)
+        except Exception:
+            log.exception("a command raised")
+            return lambda task: task.end(State.FAILED, "The command failed. See the agent's log.")
+        return lambda task: progress.take_command_output(task, output, chosen, commands.descriptions)
+
+    def _failed(self, task: Task, error: ModelError) -> Edit:
+        cause, failures = redact(str(error)), task.failures + 1
+        seconds = self._agent.retry_delay(failures, error.retry_after) if error.retryable else None
+        if seconds is None:
+            tries = f" after {failures} attempts" if failures > 1 else ""
+            return lambda task: task.end(State.FAILED, f"The model call failed{tries}: {cause}")
+        log.warning("the model call failed and is tried again in %.1f s: %s", seconds, cause)
+        return lambda task: progress.retry_step(task, seconds)
+
+
+def _place(task: Task) -> tuple[int, ...]:
+    return task.steps, task.failures, task.transcript_length
+
+
+def _discard(text: str) -> None:
+    pass

@@ -1,0 +1,109 @@
+"""Reading across the tasks of one conversation: what was said, and what may have been done unseen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from tiny_harness.store.database import Database
+from tiny_harness.store.rows import ENTRY, THE_TASK
+from tiny_harness.store.tables import calls, entries, micros, tasks
+from tiny_harness.task.calls import Call
+from tiny_harness.task.states import State
+from tiny_harness.task.task import ANONYMOUS, Task
+from tiny_harness.task.transcript import Entry, Summary
+
+_IN_CONTEXT = (
+    tasks.c.agent == bindparam("of"),
+    tasks.c.reporter == bindparam("by"),
+    tasks.c.context == bindparam("within"),
+)
+_LATEST = select(tasks.c.body).where(*_IN_CONTEXT).order_by(tasks.c.created_at.desc()).limit(1)
+_EARLIER = (
+    select(tasks.c.task, tasks.c.state, tasks.c.batch)
+    .where(*_IN_CONTEXT, tasks.c.conversation == bindparam("key"), tasks.c.created_at < bindparam("before"))
+    .order_by(tasks.c.created_at.desc())
+)
+_BODY = select(tasks.c.body).where(*THE_TASK)
+_OF_TASK = (entries.c.agent == bindparam("of"), entries.c.task == bindparam("key"))
+_ENTRIES = select(entries.c.position, entries.c.body).where(*_OF_TASK).order_by(entries.c.position)
+_LAST_SUMMARY = select(func.max(entries.c.position)).where(*_OF_TASK, entries.c.kind == "summary")
+_FROM_SUMMARY = _ENTRIES.where(
+    entries.c.position >= func.coalesce(_LAST_SUMMARY.correlate(None).scalar_subquery(), 0)
+)
+_FROM_POSITION = _ENTRIES.where(entries.c.position >= bindparam("start"), entries.c.kind != "summary")
+_DOUBTED = select(calls.c.task, calls.c.body).where(
+    calls.c.agent == bindparam("of"),
+    calls.c.conversation == bindparam("key"),
+    calls.c.doubt == bindparam("fingerprint"),
+)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One task's part of a conversation."""
+
+    task_id: str
+    state: State
+    entries: dict[int, Entry]
+    """By position, in order. A call that has no result yet leaves a gap."""
+    start: int = 0
+    goal: str = ""
+    """Given for the rest of a turn whose beginning a summary covers."""
+    hidden: bool = False
+    """It was delegated together with the task that reads, so its entries are not read."""
+
+
+class Conversations:
+    def __init__(self, database: Database, agent: str) -> None:
+        self._read = database.read
+        self._agent = agent
+
+    def join(self, connection: Connection, task: Task) -> None:
+        """Make a new task go on from the last one in its context, if there is one."""
+        where = {"of": self._agent, "by": task.reporter, "within": task.context_id}
+        if task.conversation.key == task.context_id or (body := connection.scalar(_LATEST, where)) is None:
+            return
+        latest = Task.model_validate_json(body)
+        # An anonymous caller may go on only in a context whose id we made, which nobody can guess.
+        if task.reporter != ANONYMOUS or latest.conversation.key == task.context_id:
+            task.conversation, task.is_follow_up = latest.conversation, True
+
+    async def turns(self, task: Task) -> list[Turn]:
+        """Up to and including this task's: what the newest summary left out, then from that summary on."""
+        return await self._read(lambda connection: [*self._newest_first(connection, task)][::-1])
+
+    async def transcript(self, task_id: str) -> list[Entry]:
+        rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
+        return [ENTRY.validate_json(row.body) for row in rows]
+
+    async def same_calls(self, task: Task, fingerprint: str) -> list[Call]:
+        """Such calls that are in doubt, and their repeats. Those that this task still has open are not."""
+        where = {"of": self._agent, "key": task.conversation.key, "fingerprint": fingerprint}
+        rows = await self._read(lambda connection: connection.execute(_DOUBTED, where).all())
+        found = [(row.task, Call.model_validate_json(row.body)) for row in rows]
+        return [call for task_id, call in found if not (task_id == task.id and call.is_open)]
+
+    def _newest_first(self, connection: Connection, task: Task) -> Iterator[Turn]:
+        where = {"of": self._agent, "by": task.reporter, "within": task.context_id}
+        where |= {"key": task.conversation.key, "before": micros(task.created_at)}
+        earlier = connection.execute(_EARLIER, where).all() if task.is_follow_up else ()
+        for task_id, state, batch in [(task.id, task.state, ""), *earlier]:
+            if batch and batch == task.batch:
+                yield Turn(task_id, State(state), {}, hidden=True)
+                continue
+            rows = connection.execute(_FROM_SUMMARY, {"of": self._agent, "key": task_id}).all()
+            turn = Turn(task_id, State(state), {row.position: ENTRY.validate_json(row.body) for row in rows})
+            yield turn
+            if isinstance(summary := next(iter(turn.entries.values()), None), Summary):
+                for other, start in reversed(summary.left_out.items()):
+                    yield from self._rest_of(connection, other, start)
+                return
+
+    def _rest_of(self, connection: Connection, task_id: str, start: int) -> Iterator[Turn]:
+        where = {"of": self._agent, "key": task_id}
+        if body := connection.scalar(_BODY, where):  # It may have been deleted since.
+            task = Task.model_validate_json(body)
+            rows = connection.execute(_FROM_POSITION, {**where, "start": start}).all()
+            rest = {row.position: ENTRY.validate_json(row.body) for row in rows}
+            yield Turn(task_id, task.state, rest, start, task.goal if start else "")

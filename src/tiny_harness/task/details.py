@@ -1,0 +1,52 @@
+"""What a task tells its caller beside its status: the goal, plan, usage and calls."""
+
+from pydantic import TypeAdapter
+
+from tiny_harness.task.delegation import SubTask
+from tiny_harness.task.events import StatusChanged
+from tiny_harness.task.task import Task
+from tiny_harness.task.timeline import TimelineEntry
+from tiny_harness.task.transcript import JsonObject
+
+TASK_KEY = "tiny-harness/task"
+TIMELINE_KEY = "tiny-harness/timeline"
+TIMELINE = TypeAdapter(list[TimelineEntry])
+RECENT_CALLS = 25
+"""Repeating every call in every event would make a long task's log quadratic."""
+
+
+def details(task: Task, first_call: int = 0) -> JsonObject:
+    calls = [task.calls[number] for number in range(first_call, task.call_count)]
+    reporters: list[JsonObject] = [{"id": task.reporter, "role": "reporter"}] if task.reporter else []
+    usage = task.usage
+    return {
+        TASK_KEY: {
+            "goal": task.goal,
+            "participants": [*reporters, {"id": task.agent, "role": "assignee"}],
+            "sub_tasks": [_describe(call.sub_task) for call in calls if call.sub_task],
+            "plan": {"steps": [*task.plan]},
+            "tool_calls": [{"name": c.tool, "outcome": c.entry.outcome} for c in calls if c.entry.outcome],
+            "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+        },
+        TIMELINE_KEY: TIMELINE.dump_python([call.entry for call in calls], exclude_none=True),
+    }
+
+
+def needs_all_calls(task: Task) -> bool:
+    return task.state.settled and any(event.kind == "status" for event in task.new_events)
+
+
+def add_to_events(task: Task) -> None:
+    """Give the new status events the details, as they stand at the commit."""
+    if changes := [event for event in task.new_events if isinstance(event, StatusChanged)]:
+        found = details(task, 0 if needs_all_calls(task) else max(0, task.call_count - RECENT_CALLS))
+        for event in changes:
+            event.metadata.update(found)
+
+
+def _describe(sub_task: SubTask) -> JsonObject:
+    return {
+        "task_id": sub_task.task_id,
+        "agent": {"kind": "agent", "id": sub_task.peer},
+        "state": sub_task.state,
+    }

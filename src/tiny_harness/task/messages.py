@@ -1,0 +1,64 @@
+"""What a message from the reporter does to a task: it answers a request, or waits for the model."""
+
+import time
+
+from tiny_harness.task.events import MessageReceived
+from tiny_harness.task.requests import Incoming, Request, Verdict, contradicts, read_reply
+from tiny_harness.task.states import CallState, Overtaken, State
+from tiny_harness.task.task import Task
+
+MAX_UNREAD = 20
+READING_SECONDS = 2
+"""Text that arrives sooner after an approval replaced another request was probably meant for that one."""
+
+
+class InboxFull(Exception):
+    pass
+
+
+class AlreadyDecided(Exception):
+    """The reply goes against a decision that has been acted on."""
+
+
+def receive(task: Task, message: Incoming) -> None:
+    """The task must have all its calls loaded, as the message may reply to any of them."""
+    verdict, request = _earlier_verdict(task, message), task.status.request
+    late = f"That request was already {verdict}, so your reply changed nothing."
+    if verdict and not request and contradicts(message, verdict):
+        raise AlreadyDecided(late)
+    if task.state.terminal:
+        raise Overtaken
+    task.goal = task.goal or message.text[:1000]
+    task.new_events.append(MessageReceived(task.next_seq(), message.original))
+    if request and verdict:
+        task.show(request, f"{late} ")
+    elif request:
+        _respond(task, request, message)
+    elif verdict:
+        task.say(late)
+    elif len(task.inbox) < MAX_UNREAD:
+        task.inbox.append(message.text)
+    else:
+        raise InboxFull
+    task.owe_wake()
+
+
+def _earlier_verdict(task: Task, message: Incoming) -> Verdict | None:
+    """How the request that the message names has ended, unless it is being put again."""
+    named = message.reply and str(message.reply["request_id"])
+    if not named or (task.status.request and task.status.request.request_id == named):
+        return None
+    return next((call.verdicts[named] for call in task.calls.values() if named in call.verdicts), None)
+
+
+def _respond(task: Task, request: Request, message: Incoming) -> None:
+    is_approval = request.type == "approval"
+    if is_approval and not message.reply and time.time() < task.replaced_at + READING_SECONDS:
+        task.show(request, "This is a new request, so your reply did not count for it. ")
+    elif response := read_reply(request, message):
+        asking = (call for call in task.open_calls if call.state is CallState.ASKING)
+        next(call for call in asking if call.request == request).respond(response)
+        task.move(State.WORKING)
+    else:
+        cure = "A call is approved as it stands, by a yes with nothing added. " if is_approval else ""
+        task.show(request, f"That did not answer this request. {cure}")

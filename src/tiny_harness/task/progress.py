@@ -1,0 +1,194 @@
+"""How a runner moves a task on: it takes the task, and brings it the model's replies and the calls' results.
+
+A rule that makes it the model's turn also begins that step, so that the two share one commit.
+"""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from tiny_harness.task.calls import Call
+from tiny_harness.task.delegation import ChildSnapshot
+from tiny_harness.task.requests import Request, Response
+from tiny_harness.task.states import Overtaken, State
+from tiny_harness.task.task import Conversation, Owner, Task
+from tiny_harness.task.timeline import TimelineEntry
+from tiny_harness.task.transcript import Outcome, Reply, Summary, Usage, UserMessage
+
+MAX_CALLS = 64
+"""In one step."""
+GO_ON = "[Your last turn was empty. Go on, or tell the user what was done.]"
+_BAD_ENDINGS = {
+    "cut_off": "The model's answer was cut off at its output limit (max_output_tokens).",
+    "refused": "The model refused to answer.",
+    "done": "The model's answer was empty.",
+}
+
+
+def claim(task: Task, owner_id: str, commands: Collection[str] = ()) -> None:
+    """Begin a new attempt. Whatever the last one writes from now on is refused."""
+    task.attempt += 1
+    task.owner = Owner(owner_id, time.time())
+    for call in task.open_calls:
+        call.interrupt()
+    begin_step(task, commands)
+
+
+def begin_step(task: Task, commands: Collection[str] = ()) -> None:
+    """Make the transcript ready for the model, if it is its turn. An opening command stays in the inbox."""
+    task.enforce_deadline()
+    if not task.is_stepping:
+        return
+    if reason := task.budget.exhausted(task.steps, task.usage.total):
+        task.end(State.FAILED, reason)
+        return
+    _retract(task)
+    if task.state is State.SUBMITTED:
+        task.move(State.WORKING)
+    if task.transcript_length or task.inbox[0].split(maxsplit=1)[0] not in commands:
+        task.record(*map(UserMessage, task.inbox))
+        task.inbox = []
+
+
+def retry_step(task: Task, seconds: float) -> None:
+    task.failures += 1
+    task.retry_at = time.time() + seconds
+    begin_step(task)
+
+
+def take_summary(task: Task, summary: Summary, usage: Usage) -> None:
+    task.record(summary)
+    task.own_usage += usage
+    task.compactions += 1
+    begin_step(task)
+
+
+def take_command_output(task: Task, text: str, chosen: Conversation, commands: Collection[str]) -> None:
+    task.conversation = chosen
+    del task.inbox[0]
+    _answer(task, text, streamed="")
+    begin_step(task, commands)
+
+
+def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
+    """`streamed` is the part of its text that is stored already."""
+    task.steps += 1
+    task.failures = task.compactions = 0
+    task.own_usage += reply.usage
+    was_silent, task.was_silent = task.was_silent, False
+    if len(reply.calls) > MAX_CALLS:
+        task.end(State.FAILED, f"The model made over {MAX_CALLS} tool calls in one step. None was run.")
+    elif reply.calls and reply.stop != "refused":
+        _open_calls(task, reply)
+    elif reply.stop == "done" and reply.text.strip():
+        task.record(reply)
+        _answer(task, reply.text, streamed)
+    elif reply.stop == "done" and task.call_count:
+        _take_silence(task, again=was_silent)
+    else:
+        if reply.text.strip() or reply.stop == "refused":
+            task.record(Reply(reply.text, usage=reply.usage, stop=reply.stop))
+        detail = f" {reply.text}" if reply.stop == "refused" else ""
+        task.end(State.FAILED, (_BAD_ENDINGS[reply.stop] + detail).strip())
+    begin_step(task)
+
+
+def ask(task: Task, number: int, request: Request | None) -> None:
+    task.call(number).ask(request)
+    task.show_next_request()
+
+
+def finish_call(task: Task, number: int, outcome: Outcome, text: str) -> None:
+    task.resolve(task.call(number), outcome, text)
+    if not task.show_next_request():
+        task.report()
+    begin_step(task)
+
+
+def take_late_result(task: Task, number: int, text: str) -> None:
+    """The success of a call whose attempt was overtaken. The task must have all its calls loaded."""
+    call = task.calls[number]
+    if call.entry.outcome:
+        call.settle(text)
+    elif call.in_doubt:
+        finish_call(task, number, "ok", text)
+        task.owe_wake()
+    else:
+        raise Overtaken
+
+
+def follow_child(task: Task, number: int, child: ChildSnapshot) -> None:
+    call = task.call(number)
+    record = call.under_way
+    news = child.progress if child.progress != record.progress else ""
+    call.note_child(child)
+    if not task.state.terminal:
+        call.ask(child.request)
+        if not task.show_next_request():
+            task.report(news and f"{record.peer}: {news}")
+
+
+def adopt_context(task: Task, number: int, context_id: str) -> None:
+    record = task.call(number).under_way
+    record.context_id = task.conversation.peer_contexts[record.peer] = context_id
+
+
+def pass_response(task: Task, number: int, response: Response, *, may_linger: bool) -> None:
+    """The child has the response. With `may_linger`, it may show its request a while longer."""
+    record = task.call(number).under_way
+    record.responses += 1
+    record.answered = (response.request_id or "", time.time()) if may_linger else None
+    if not task.state.terminal:
+        ask(task, number, None)
+
+
+def _answer(task: Task, text: str, streamed: str) -> None:
+    if task.inbox:
+        _retract(task)
+        task.say(text)
+        return
+    goes_on = bool(streamed) and text.startswith(streamed)
+    task.write(text.removeprefix(streamed) if goes_on else text, append=goes_on, last=True)
+    task.move(State.COMPLETED, text)
+
+
+def _take_silence(task: Task, *, again: bool) -> None:
+    """Some models say nothing more once their calls are made. A task that has paid must not fail for that."""
+    if not (again or task.budget.exhausted(task.steps, task.usage.total)):
+        task.was_silent = True
+        task.record(UserMessage(GO_ON))
+    elif all(call.entry.outcome == "ok" for call in task.step_calls):
+        names = ", ".join(dict.fromkeys(call.tool for call in task.step_calls))
+        task.record(reply := Reply(f"The model gave no answer, but its last calls succeeded: {names}."))
+        _answer(task, reply.text, streamed="")
+    else:
+        task.end(State.FAILED, _BAD_ENDINGS["done"])
+
+
+def _open_calls(task: Task, reply: Reply) -> None:
+    children = (call.sub_task.usage for call in task.step_calls if call.sub_task)
+    task.earlier_usage = sum(children, task.earlier_usage)
+    task.first_call, taken = task.call_count, {""}
+    for index, made in enumerate(reply.calls):
+        number = task.first_call + index
+        taken.add(call_id := f"call_{task.id[:8]}_{number}" if made.id in taken else made.id)
+        task.calls[number] = Call(
+            number=number,
+            position=task.transcript_length + 1 + index,
+            tool_call=replace(made, id=call_id, arguments=made.arguments or "{}"),
+            tool=made.name,
+            entry=TimelineEntry(name=made.name),
+            key=f"{task.id}.{number}",
+        )
+    task.call_count += len(reply.calls)
+    task.record(replace(reply, calls=tuple(call.tool_call for call in task.step_calls)))
+    task.transcript_length += len(reply.calls)
+    _retract(task)
+    task.say(reply.text.strip())
+    if reply.stop == "cut_off":  # Its arguments may parse and still be incomplete.
+        finish_call(task, task.call_count - 1, "error", "The arguments were cut off, so nothing ran.")
+
+
+def _retract(task: Task) -> None:
+    if task.text_from:
+        task.write("", append=False)

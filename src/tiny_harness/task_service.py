@@ -1,0 +1,210 @@
+"""What a caller can do with an agent's tasks, whatever protocol it speaks. It knows no wire format.
+
+Isolation is enforced here, once: a task that is somebody else's raises UnknownTask, as a missing one does.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from uuid import uuid4
+
+import anyio
+
+from tiny_harness.config import Settings
+from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.store.queries import Filter
+from tiny_harness.store.rows import UnknownTask
+from tiny_harness.store.store import Store
+from tiny_harness.store.watch import Watch
+from tiny_harness.store.webhooks import Webhook
+from tiny_harness.task.budget import Budget, Lineage
+from tiny_harness.task.events import StatusChanged, TextStreamed
+from tiny_harness.task.messages import receive
+from tiny_harness.task.requests import Incoming
+from tiny_harness.task.snapshot import Snapshot
+from tiny_harness.task.states import Overtaken, State
+from tiny_harness.task.task import ANONYMOUS, Conversation, Task
+from tiny_harness.telemetry.metrics import open_stream
+from tiny_harness.telemetry.spans import TraceIds
+
+MAX_ID_LENGTH = 256
+
+
+def is_valid_id(text: str) -> bool:
+    return len(text) <= MAX_ID_LENGTH and text.isprintable()
+
+
+class NoParticipant(Exception):
+    pass
+
+
+class WrongContext(Exception):
+    pass
+
+
+class TaskEnded(Exception):
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """Who sends a message, and to which task. It counts once for each `message_id`."""
+
+    participant: str | None
+    task_id: str
+    """For a message that opens a task, a new random one."""
+    message_id: str
+    context_id: str = ""
+    webhook: Webhook | None = None
+
+
+class TaskService:
+    """`participant` is who calls, or None."""
+
+    def __init__(
+        self, settings: Settings, url: str, store: Store, dispatcher: Dispatcher, stopping: anyio.Event
+    ) -> None:
+        self._settings, self._url, self._stopping = settings, url, stopping
+        self._store, self._dispatcher = store, dispatcher
+
+    async def open(self, sent: Envelope, message: Incoming, lineage: Lineage, trace: TraceIds) -> Task:
+        """Store a new task and set it going. Once this returns, the task will run."""
+        if not (sent.participant or self._settings.server.allow_anonymous):
+            raise NoParticipant
+        await self._dispatcher.room()
+        key = str(uuid4())
+        task = Task(
+            id=sent.task_id,
+            agent=self._settings.agent.id,
+            reporter=sent.participant or ANONYMOUS,
+            context_id=sent.context_id or key,
+            conversation=Conversation(key=key),
+            budget=Budget.granted(self._settings.budget, lineage),
+            batch=lineage.batch or "",
+            trace=trace,
+        )
+        receive(task, message)
+        if refusal := task.budget.refusal(self._url):
+            task.end(State.REJECTED, refusal)
+            task.pending_wake = 0
+        # The first step begins in the same commit. The caller is shown that as an event.
+        submitted = task.model_copy(update={"version": 0})
+        self._dispatcher.claim_new(task)
+        stored = await self._store.create(task, sent.message_id, sent.webhook)
+        self._dispatcher.dispatch(stored, claimed=stored is task and task.owner is not None)
+        return submitted if stored is task else stored
+
+    async def reply(self, sent: Envelope, message: Incoming) -> Task:
+        """Add a message to a task: the response to its request, or more for the model to read."""
+
+        def take(task: Task) -> None:
+            if sent.context_id not in ("", task.context_id):
+                raise WrongContext
+            try:
+                receive(task, message)
+            except Overtaken:
+                raise TaskEnded(task.state) from None
+
+        reporter = self._reporter(sent.participant, sent.task_id)
+        await self._dispatcher.room()
+        task = await self._store.change(
+            sent.task_id, take, reporter=reporter, message_id=sent.message_id, webhook=sent.webhook
+        )
+        self._dispatcher.dispatch(task)
+        return task
+
+    async def cancel(self, participant: str | None, task_id: str) -> Task:
+        task = await self._store.change(task_id, cancel, reporter=self._reporter(participant, task_id))
+        self._dispatcher.dispatch(task)
+        return task
+
+    async def get(self, participant: str | None, task_id: str) -> Task:
+        return await self._store.get(task_id, self._reporter(participant, task_id))
+
+    async def page(self, only: Filter, size: int, before: tuple[int, str] | None) -> tuple[list[Task], int]:
+        """The tasks of `only.reporter`. Anonymous callers cannot be told apart, so they list none."""
+        if not (only.reporter and is_valid_id(only.context_id or "")):
+            return [], 0
+        return await self._store.queries.page(only, size, before)
+
+    async def snapshots(self, tasks: Sequence[Task], *, history: bool) -> list[Snapshot]:
+        return await self._store.queries.snapshots(tasks, history=history)
+
+    async def outcome(self, task: Task, *, wait: bool, history: bool) -> Snapshot:
+        """The task now or, with `wait`, once it is the caller's turn or the agent stops."""
+        with self._store.watches.on(task) as watch:
+            if wait:
+                await watch.until(lambda: watch.state.settled or self._stopping.is_set())
+                is_current = (
+                    watch.task.version == watch.version and len(watch.task.calls) == watch.task.call_count
+                )
+                task = watch.task if is_current else await self._store.get(task.id)
+            return await self._snapshot(task, watch, history)
+
+    async def follow(
+        self, task: Task, until: Callable[[State], bool], *, history: bool
+    ) -> AsyncGenerator[Snapshot | StatusChanged | TextStreamed]:
+        """The task as it stands, then every later event. A status has the calls. The reader sets the pace."""
+        seq, state = task.seq, task.state
+        with self._store.watches.on(task) as watch, open_stream(task.agent):
+            yield await self._snapshot(task, watch, history)
+            while not (until(state) or watch.purged or self._stopping.is_set()):
+                version = watch.version
+                if (events := watch.events(after=seq)) is None:
+                    events = await self._store.queries.events(task.id, after=seq)
+                if not events:
+                    await watch.until(lambda seen=version: watch.version > seen or self._stopping.is_set())
+                for event in events:
+                    seq = event.seq
+                    if isinstance(event, StatusChanged | TextStreamed):
+                        yield event
+                    if isinstance(event, StatusChanged) and until(state := event.status.state):
+                        return
+
+    async def webhooks(self, participant: str | None, task_id: str) -> list[Webhook]:
+        return await self._store.webhooks.of((await self.get(participant, task_id)).id)
+
+    async def add_webhook(self, participant: str | None, task_id: str, webhook: Webhook) -> None:
+        reporter = self._reporter(participant, task_id)
+        await self._store.change(task_id, lambda _: None, reporter=reporter, webhook=webhook)
+
+    async def remove_webhook(self, participant: str | None, task_id: str, webhook_id: str) -> None:
+        await self.get(participant, task_id)
+        if is_valid_id(webhook_id):
+            await self._store.webhooks.remove(task_id, webhook_id)
+
+    async def take_push(self, call_id: str, token: str) -> None:
+        """A child has news for the call that delegated to it. Raises UnknownTask for a wrong token."""
+
+        def note(task: Task) -> None:
+            for call in task.open_calls:
+                if (
+                    call_id == f"{task.id}.{call.number}"
+                    and call.delegation
+                    and call.delegation.accepts_push(token)
+                ):
+                    call.take_news()
+                    task.owe_wake()
+                    return
+            raise UnknownTask
+
+        if not is_valid_id(task_id := call_id.partition(".")[0]):
+            raise UnknownTask
+        self._dispatcher.dispatch(await self._store.change(task_id, note, all_calls=False))
+
+    async def _snapshot(self, task: Task, watch: Watch, history: bool) -> Snapshot:
+        if events := watch.events(after=0, upto=task.seq):
+            return Snapshot.of(task, events)
+        return (await self.snapshots([task], history=history))[0]
+
+    def _reporter(self, participant: str | None, task_id: str) -> str:
+        """Whose task `task_id` must be, for this caller to reach it."""
+        if not is_valid_id(task_id) or not (participant or self._settings.server.allow_anonymous):
+            raise UnknownTask
+        return participant or ANONYMOUS
+
+
+def cancel(task: Task) -> None:
+    if task.state.terminal:
+        raise TaskEnded(task.state)
+    task.cancel()
