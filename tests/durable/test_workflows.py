@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.models import calls_then_reports
 from tiny_harness import ModelError
+from tiny_harness.durable import workflows
 from tiny_harness.testing import ScriptedModel, call
 
 
@@ -28,16 +29,13 @@ def look_up() -> str:
     return "private result " * 40
 
 
-@pytest.mark.parametrize(
-    ("model", "expected"),
-    [(ScriptedModel("Hi."), ["step"]), (calls_then_reports(call("look_up")), ["step", "call", "step"])],
-)
-async def test_a_plain_reply_is_one_activity_and_a_one_tool_reply_three(start, model, expected):
+@pytest.mark.parametrize("model", [ScriptedModel("Hi."), calls_then_reports(call("look_up"))])
+async def test_a_task_that_never_waits_is_a_workflow_of_one_activity(start, model):
     agent = await start(model, [look_up])
 
     (history,) = await histories(agent, await agent.send("Hello."))
 
-    assert activities(history) == expected
+    assert activities(history) == ["step"]
 
 
 async def test_temporal_is_told_nothing_of_a_failure(start):
@@ -50,8 +48,7 @@ async def test_temporal_is_told_nothing_of_a_failure(start):
     assert not any(b"private" in event.SerializeToString() for event in history.events)
 
 
-@pytest.mark.timeout(400)
-async def test_500_steps_finish_by_continuing_as_new_and_no_history_holds_any_text(start):
+async def test_500_steps_finish_and_no_history_holds_any_text(start):
     model = ScriptedModel(*[["private thought", call("look_up")]] * 499, "private answer")
     window = {"model": "m", "base_url": "http://127.0.0.1:1", "context_window_tokens": 2_000_000}
     agent = await start(model, [look_up], budget={"max_steps": 500}, openai=window)
@@ -60,14 +57,14 @@ async def test_500_steps_finish_by_continuing_as_new_and_no_history_holds_any_te
     runs = await histories(agent, task)
 
     assert (task.text, len(task.details["tool_calls"])) == ("private answer", 499)
-    assert len(runs) > 1
     for run in runs:
         recorded = b"".join(event.SerializeToString() for event in run.events)
         assert b"private" not in recorded
         assert len(recorded) < 500_000
 
 
-async def test_a_task_continues_as_new_while_its_calls_are_parked(start):
+async def test_a_task_continues_as_new_while_its_calls_are_parked(start, monkeypatch):
+    monkeypatch.setattr(workflows, "_MAX_HISTORY_EVENTS", 10)
     agent = await start(calls_then_reports(*[call("ask_participant", question="Well?")] * 24))
 
     task = await agent.send("Go.")

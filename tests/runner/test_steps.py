@@ -1,6 +1,7 @@
 import anyio
 import pytest
 
+from tests.support.bank import bank
 from tests.support.models import Held
 from tests.support.process import AgentClient
 from tests.support.waiting import reaches
@@ -171,3 +172,31 @@ async def test_commands_are_answered_without_the_model_and_choices_last_for_the_
         ("large", "high", 1),
         (None, None, 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("then", "answer"), [("It is refunded.", "It is refunded."), ("", "succeeded: refund")]
+)
+async def test_a_model_that_falls_silent_after_a_call_is_asked_once_to_go_on(start, then, answer):
+    refund, paid = bank()
+    model = ScriptedModel(["I am refunding it.", call("refund", amount=5)], "", then)
+
+    task = await (await start(model, [refund])).send("Refund.")
+
+    assert (task.state, len(model.requests), len(paid)) == ("COMPLETED", 3, 1)
+    assert answer in task.text
+
+
+async def test_a_model_that_streams_without_end_is_cut_at_the_tasks_max_tokens(start):
+    sent = []
+
+    async def endless(request):
+        while True:
+            request.emit("word " * 20)
+            sent.append(100)
+            await anyio.lowlevel.checkpoint()
+
+    task = await (await start(ScriptedModel(endless), budget={"max_tokens": 1000})).send("Go.")
+
+    assert (task.state, sum(sent)) == ("FAILED", 8000)
+    assert "max_tokens (1000)" in task.text
