@@ -231,7 +231,7 @@ class Harness:
             return stopping.wait, watchers
 
         async def work() -> None:
-            await run_worker(worker, stopping)
+            await run_worker(worker, dispatcher, stopping)
             await runners.drained()
 
         return work, [*watchers, lambda: dispatcher.keep_watch(settings.task_queue)]

@@ -68,9 +68,11 @@ async def with_httpx(url):
 
 
 async def with_aiohttp(url):
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(0.2)) as session:
-        async with session.post(url, raise_for_status=True) as response:
-            await response.read()
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(0.2)) as session,
+        session.post(url, raise_for_status=True) as response,
+    ):
+        await response.read()
 
 
 def _with_requests(url):

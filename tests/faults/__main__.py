@@ -1,4 +1,4 @@
-"""python -m tests.faults [--seed 1] [--tasks 1000] [--kills 30]"""
+"""python -m tests.faults [--seed 1] [--tasks 1000] [--kills 30] [--postgres]"""
 
 import argparse
 import functools
@@ -10,23 +10,24 @@ from pathlib import Path
 
 import anyio
 
+from tests.faults.deployments import OneProcess, TwoProcesses
 from tests.faults.run import run
-
-RESUME_SECONDS = 15
 
 parser = argparse.ArgumentParser(description="Inject faults into the real process and check its guarantees.")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--tasks", type=int, default=1000)
 parser.add_argument("--kills", type=int, default=30)
+parser.add_argument("--postgres", action="store_true", help="two processes on PostgreSQL, not one on SQLite")
 options = parser.parse_args()
+kind = TwoProcesses if options.postgres else OneProcess
 
 folder = Path(tempfile.mkdtemp(prefix="tiny-harness-faults-"))
 say = functools.partial(print, file=sys.stderr)
-report = anyio.run(run, folder, options.seed, options.tasks, options.kills, say)
+report = anyio.run(run, kind, folder, options.seed, options.tasks, options.kills, say)
 
 waits = report.resumed_after
 broken = report.broken | {
-    f"resumed after more than {RESUME_SECONDS} s": [s for s in waits if s > RESUME_SECONDS]
+    f"resumed after more than {kind.RESUME_SECONDS} s": [s for s in waits if s > kind.RESUME_SECONDS]
 }
 figures = report.figures | {"tasks interrupted by a restart": len(waits)}
 if waits:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 
-from tests.faults.injector import AGENTS, query
 from tests.support.process import state_of, text_of
 
 INVARIANTS = (
@@ -23,18 +22,16 @@ def outcomes_of(customer):
     return text_of(customer.final).partition("=> ")[2] if completed else None
 
 
-def audit(customers, state, effects: Counter, logs):
+def audit(customers, deployment, effects: Counter, logs):
     """For each invariant, what broke it."""
     broken = {invariant: [] for invariant in INVARIANTS}
     logged, goals = defaultdict(list), Counter()
-    for agent in AGENTS:
-        for task, body in query(state, agent, "SELECT task, body FROM harness_events ORDER BY task, seq"):
-            if (event := json.loads(body))["kind"] != "message":
-                logged[task].append(event["text"] if event["kind"] == "text" else event["status"]["state"])
-        unfinished = "busy OR state = 'INPUT_REQUIRED'"
-        for body, stuck in query(state, agent, f"SELECT body, {unfinished} FROM harness_tasks"):
-            goals[json.loads(body)["goal"]] += 1
-            broken["tasks stuck"] += [body] * stuck
+    for task, body in deployment.rows("SELECT task, body FROM harness_events ORDER BY task, seq"):
+        if (event := json.loads(body))["kind"] != "message":
+            logged[task].append(event["text"] if event["kind"] == "text" else event["status"]["state"])
+    for body, stuck in deployment.rows("SELECT body, busy OR state = 'INPUT_REQUIRED' FROM harness_tasks"):
+        goals[json.loads(body)["goal"]] += 1
+        broken["tasks stuck"] += [body] * stuck
     broken["tasks made twice"] = [goal for goal, count in goals.items() if count > 1]
     broken["effects repeated"] = [order for order, count in effects.items() if count > 1]
     broken["internal errors"] = [record for record in logs if "internal error" in record["msg"]]

@@ -1,4 +1,4 @@
-"""The fault run: customers arrive in waves at the real process, and one fault falls into each wave.
+"""The fault run: customers arrive in waves at real processes, and one fault falls into each wave.
 
 The seed fixes the tasks, the faults, their order and the model's failures. The machine's timing decides
 which instruction a fault interrupts.
@@ -18,17 +18,8 @@ import httpx
 
 from tests.faults.audit import audit, outcomes_of
 from tests.faults.customer import Customer
-from tests.faults.injector import Injector
-from tests.support.process import Process, state_of
+from tests.support.process import state_of
 
-KILLS = (
-    Injector.kill_supervisor,
-    Injector.kill_mcp_server,
-    Injector.kill_and_delete_temporal_database,
-    Injector.kill_temporal,
-    Injector.kill_again_while_recovering,
-)
-STORE_FAULTS = (Injector.lock_store, Injector.fill_store)
 WAVE_SECONDS = 3
 SETTLE_SECONDS = 90
 
@@ -40,20 +31,20 @@ class Report:
     resumed_after: list
 
 
-async def run(folder: Path, seed: int, tasks: int, kills: int, say=print) -> Report:
+async def run(kind, folder: Path, seed: int, tasks: int, kills: int, say=print) -> Report:
     dice, began = random.Random(seed), time.monotonic()
     customers = [_customer(f"order-{number}", dice) for number in range(tasks)]
-    faults = [*itertools.islice(itertools.cycle(KILLS), kills), *STORE_FAULTS * max(1, kills // 10)]
-    dice.shuffle(faults)
-    state, journal = folder / "state", folder / "journal"
+    journal = folder / "journal"
     journal.touch()
     # Python would take a bytecode file that the "full" disk cut short for a whole one.
     env = {"FAULTS_SEED": str(seed), "FAULTS_JOURNAL": str(journal), "PYTHONDONTWRITEBYTECODE": "1"}
-    service = Process("supervise", Path(__file__).with_name("agents"), state_dir=state, env=env)
-    injector = Injector(service, state, random.Random(seed))
+    deployment = kind(folder, seed, env)
     try:
-        await anyio.to_thread.run_sync(service.start)
-        async with _client(service.url) as http, anyio.create_task_group() as group:
+        await anyio.to_thread.run_sync(deployment.start)
+        faults = [*itertools.islice(itertools.cycle(deployment.kills), kills)]
+        faults += deployment.other_faults * max(1, kills // 10)
+        dice.shuffle(faults)
+        async with _client(deployment.url) as http, anyio.create_task_group() as group:
 
             async def arrive(customer, delay):
                 await anyio.sleep(delay)
@@ -61,21 +52,21 @@ async def run(folder: Path, seed: int, tasks: int, kills: int, say=print) -> Rep
 
             for number, fault in enumerate(faults):
                 # Or a slow machine would build a backlog, and the time to resume would measure that.
-                await _calm(injector, busy=5, deadline=anyio.current_time() + SETTLE_SECONDS)
+                await _calm(deployment, busy=5, deadline=anyio.current_time() + SETTLE_SECONDS)
                 for customer in customers[number :: len(faults)]:
                     group.start_soon(arrive, customer, dice.uniform(0, WAVE_SECONDS))
                 await anyio.sleep(dice.uniform(1, WAVE_SECONDS))
-                earlier = len(injector.resumed_after)
-                await anyio.to_thread.run_sync(fault, injector)
-                waits = injector.resumed_after[earlier:]
+                earlier = len(deployment.resumed_after)
+                await anyio.to_thread.run_sync(fault)
+                waits = deployment.resumed_after[earlier:]
                 resumed = f": {len(waits)} tasks resumed within {max(waits):.1f} s" if waits else ""
                 say(f"{number + 1}/{len(faults)} {fault.__name__}{resumed}")
             group.cancel_scope.deadline = anyio.current_time() + SETTLE_SECONDS
         # The children of canceled tasks end a little later.
-        await _calm(injector, busy=0, deadline=group.cancel_scope.deadline)
+        await _calm(deployment, busy=0, deadline=group.cancel_scope.deadline)
     finally:
-        service.close()
-    effects, logs = Counter(journal.read_text().split()), injector.earlier_logs + service.logs()
+        await anyio.to_thread.run_sync(deployment.close)
+    effects, logs = Counter(journal.read_text().split()), deployment.logs()
     (folder / "log").write_text("\n".join(map(json.dumps, logs)))
     figures = {
         "tasks": tasks,
@@ -89,12 +80,12 @@ async def run(folder: Path, seed: int, tasks: int, kills: int, say=print) -> Rep
         "streams": sum(bool(seen) for customer in customers for seen in customer.streams),
         "seconds": round(time.monotonic() - began),
     }
-    return Report(audit(customers, state, effects, logs), figures, injector.resumed_after)
+    return Report(audit(customers, deployment, effects, logs), figures, deployment.resumed_after)
 
 
-async def _calm(injector, busy, deadline):
+async def _calm(deployment, busy, deadline):
     with anyio.move_on_at(deadline):
-        while len(await anyio.to_thread.run_sync(injector.busy_tasks)) > busy:  # noqa: ASYNC110
+        while len(await anyio.to_thread.run_sync(deployment.busy_tasks)) > busy:  # noqa: ASYNC110
             await anyio.sleep(0.2)
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.faults.injector import query
+from tests.faults.deployments import query
 from tests.support.desk import REFUND_TOOL, call, write_agent
 from tests.support.process import Process, details_of, text_of, until
 from tests.support.stores import submit
@@ -36,23 +36,36 @@ def crash(tmp_path_factory):
         desk = service.agent("desk")
         approved = desk.send(call("refund", path=folder / "effects"))["id"]
         parent = desk.send(call("ask_ledger", request=call("ask_participant", question="Which?")))
-        desk.send("A round trip, by which the parked tasks' last activities have been reported.")
+        until(lambda: not pending_wake())
         [temporal] = [child for child in service.descendants() if "start-dev" in child.cmdline()]
         temporal.suspend()
-        callers.submit(desk.send, "hello", messageId="first")
+        callers.submit(desk.send, f"stall {folder}/answer", messageId="first")
         callers.submit(desk.send, "yes", taskId=approved)
         callers.submit(desk.call, "CancelTask", {"id": parent["id"]})
         until(lambda: len(pending_wake()) == 3)
+        desk.wait_for(approved)  # A runner does not wait for Temporal.
         service.close()
+        (folder / "answer").touch()
         [new] = {task for (task,) in pending_wake()} - {approved, parent["id"]}
         service.start()
-        yield SimpleNamespace(folder=folder, service=service, new=new, approved=approved, parent=parent)
+        yield SimpleNamespace(
+            folder=folder,
+            service=service,
+            new=new,
+            approved=approved,
+            parent=parent,
+            pending_wake=pending_wake,
+        )
 
 
 def test_a_first_message_runs_and_sending_it_again_finds_the_same_task(crash):
     desk = crash.service.agent("desk")
-    assert text_of(desk.wait_for(crash.new)) == "v1: hello"
+    assert text_of(desk.wait_for(crash.new)) == "thinking, done"
     assert desk.send("hello", messageId="first")["id"] == crash.new
+
+
+def test_temporal_is_told_of_each_change_in_the_end(crash):
+    assert until(lambda: not crash.pending_wake())
 
 
 def test_a_reply_takes_effect_once(crash):

@@ -65,6 +65,8 @@ interval = "30d"
 """
 VICTIMS = ("killed", "frozen")
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory, temporal_address):

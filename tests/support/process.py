@@ -101,7 +101,8 @@ class Process:
     def wait_until_ready(self):
         if (message := self.wait_for_log("ready ", at_start=True)["msg"]).startswith("ready at "):
             self.url = message.removeprefix("ready at ")
-            self.bind = self.bind and self.url.removeprefix("http://")
+            if self.bind and self.bind.endswith(":0"):
+                self.bind = self.url.removeprefix("http://")
 
     @property
     def stdout(self):

@@ -142,8 +142,9 @@ class Life(RuleBasedStateMachine):
             self.commit(lambda task: task.call(number).fail(0, maybe_happened=how == "timed out"), attempt)
         elif how == "ok" and self.task.calls[number].tool == "delegate":
             self.see_child(number, None, attempt)
-        elif not self.commit(lambda task: progress.finish_call(task, number, how, ""), attempt):
-            if how == "ok" and self.commit(lambda task: progress.take_late_result(task, number, "")):
+        else:
+            late = not self.commit(lambda task: progress.finish_call(task, number, how, ""), attempt)
+            if late and how == "ok" and self.commit(lambda task: progress.take_late_result(task, number, "")):
                 entry = self.task.calls[number].entry
                 assert "ok" in (entry.outcome, entry.settled)
 

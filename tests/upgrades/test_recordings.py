@@ -1,7 +1,6 @@
 """What each release wrote, this version reads. `record.py` adds a release."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from tests.support.waiting import eventually
 from tests.upgrades.agents import desk_and_ledger
-from tiny_harness import Settings
 from tiny_harness.durable.workflows import HeartbeatWorkflow, TaskWorkflow
 
 each_release = pytest.mark.parametrize(
@@ -29,12 +27,9 @@ async def test_a_recorded_history_replays(recording, name):
 
 
 @each_release
-async def test_a_recorded_store_opens_and_its_tasks_go_on(recording, tmp_path):
+async def test_a_recorded_store_opens_and_its_tasks_go_on(recording, settings_for):
     tasks, refunds = json.loads((recording / "tasks.json").read_text()), []
-    store = Path(shutil.copy(recording / "store.sqlite3", tmp_path))
-    # A heartbeat would delete the finished task, which is past its retention.
-    settings = Settings(state_dir=tmp_path, store={"sqlite_path": store}, heartbeat={"interval": "3650d"})
-    async with desk_and_ledger(settings, refunds, ledger_answers=True) as desk:
+    async with desk_and_ledger(settings_for(recording), refunds, ledger_answers=True) as desk:
         finished = await desk.get(tasks["finished"])
         assert (finished.state, finished.text) == ("COMPLETED", "refund / paid")
         follow_up = await desk.send("thanks", context_id=finished.context_id)

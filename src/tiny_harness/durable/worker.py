@@ -49,11 +49,12 @@ def build_worker(client: Client, agent: Agent, runners: Runners, dispatcher: Dis
     )
 
 
-async def run_worker(worker: Worker, stopping: anyio.Event) -> None:
+async def run_worker(worker: Worker, dispatcher: Dispatcher, stopping: anyio.Event) -> None:
     """Work until `stopping`, then let running activities finish. Cancel it only to give up on them."""
 
     async def drain() -> None:
         await stopping.wait()
+        await dispatcher.finish()  # A workflow that is being started is handed straight to this worker.
         await worker.shutdown()
 
     async with anyio.create_task_group() as group:

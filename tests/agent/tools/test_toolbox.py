@@ -68,8 +68,11 @@ async def test_a_function_that_no_schema_can_describe_is_refused_by_name(functio
             pass
 
 
-@pytest.mark.parametrize("error", [KeyError, TimeoutError, SystemExit, ToolError])
-async def test_an_exception_becomes_a_redacted_tool_error(error):
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(KeyError, ToolError), (SystemExit, ToolError), (ToolError, ToolError), (TimeoutError, OutcomeUnknown)],
+)
+async def test_an_exception_becomes_a_redacted_tool_error(error, kind):
     add_secrets({"a-secret-in-an-error"})
 
     def fail():
@@ -78,7 +81,7 @@ async def test_an_exception_becomes_a_redacted_tool_error(error):
     async with open_toolbox(Settings(), [fail]) as toolbox:
         with pytest.raises(ToolError, match="refused") as raised:
             await use_tool(toolbox, "fail")
-    assert raised.type is ToolError
+    assert raised.type is kind
     assert "a-secret-in-an-error" not in str(raised.value)
 
 
