@@ -1,17 +1,18 @@
 """A lock that a process holds on its database for as long as it lives, even while it is frozen."""
 
+import fcntl
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from uuid import uuid4
 
-import filelock
 from sqlalchemy import Connection, Engine, event, text
 from sqlalchemy.engine.interfaces import DBAPIConnection
 
 # A restart of the server frees every lock, so live processes get some seconds to connect again.
 _IS_HELD = text(
-    "SELECT NOT pg_try_advisory_xact_lock(hashtextextended(:id, 1)) "
+    "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
+    "AND (classid::bigint << 32 | objid::bigint) = hashtextextended(:id, 1)) "
     "OR clock_timestamp() < pg_postmaster_start_time() + interval '10 s'"
 )
 
@@ -25,22 +26,30 @@ class FilePresence:
 
     @contextmanager
     def held(self) -> Generator[None]:
-        with self._lock(self.id) as lock:
+        path = self._path(self.id)
+        path.touch(0o600)
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
             try:
                 yield
             finally:
-                Path(lock.lock_file).unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
 
     def is_held(self, connection: Connection, holder: str) -> bool:
+        path = self._path(holder)
         try:
-            with self._lock(holder) as lock:
-                Path(lock.lock_file).unlink(missing_ok=True)
-        except filelock.Timeout:
+            with path.open() as file:
+                # Shared, so that two who look at once do not take each other for the holder.
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
             return True
+        except FileNotFoundError:
+            return False
+        path.unlink(missing_ok=True)
         return False
 
-    def _lock(self, holder: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(f"{self._store}-{holder}.lock", mode=0o600, blocking=False)
+    def _path(self, holder: str) -> Path:
+        return Path(f"{self._store}-{holder}.lock")
 
 
 class SessionPresence:

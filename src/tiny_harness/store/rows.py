@@ -64,7 +64,7 @@ def lock_name(agent: str, task_id: str) -> str:
 def load(
     connection: Connection, agent: str, task_id: str, *, all_calls: bool, to_change: bool = False
 ) -> Stored:
-    """Without `all_calls`, only those are loaded that a runner or a status event needs."""
+    """Without `all_calls`, only those of the last step are loaded."""
     row = connection.execute(_LOAD_TO_CHANGE if to_change else _LOAD, {"of": agent, "key": task_id}).first()
     if row is None:
         raise UnknownTask
@@ -75,16 +75,16 @@ def from_row(connection: Connection, row: Row[*tuple[object, ...]], *, all_calls
     task = Task.model_validate_json(row.body)
     task.version, task.seq, task.attempt = row.version, row.seq, row.attempt
     task.pending_wake, task.text_from = row.pending_wake, row.text_from
-    stored, recent = Stored(task, task.state), min(task.first_call, task.call_count - details.RECENT_CALLS)
-    _load_calls(connection, stored, first=0 if all_calls else max(0, recent))
+    stored = Stored(task, task.state)
+    _load_calls(connection, stored, first=0 if all_calls else task.first_call)
     return stored
 
 
 def save(connection: Connection, stored: Stored, message_key: str | None = None) -> None:
-    task, was = stored.task, stored.state
-    if details.needs_all_calls(task):
-        _load_calls(connection, stored, first=0)
-    details.add_to_events(task)
+    task, was, changed = stored.task, stored.state, _changed_calls(stored)
+    if any(event.kind == "status" for event in task.new_events):
+        _load_calls(connection, stored, first=details.first_shown(task))
+        details.add_to_events(task)
     key = {"agent": task.agent, "task": task.id}
     columns = {
         **{name: getattr(task, name) for name in _COUNTERS},
@@ -99,7 +99,7 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
         connection.execute(_ADD_TASK, {**key, **fixed, **columns})
     else:
         connection.execute(UPDATE_TASK, {"of": task.agent, "key": task.id, **columns})
-    if changed := _changed_calls(stored):
+    if changed:
         connection.execute(_SAVE_CALLS, [key | row for row in changed])
     if task.new_events:
         connection.execute(ADD_EVENTS, [key | event_row(event, message_key) for event in task.new_events])

@@ -35,7 +35,7 @@ _SEEN = select(events.c.task).where(
 
 
 class Store:
-    """A task comes with all its calls, unless `all_calls` is off: a runner needs only the recent ones."""
+    """A task comes with all its calls, unless `all_calls` is off: a runner needs only the last step's."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database

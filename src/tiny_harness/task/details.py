@@ -11,7 +11,7 @@ from tiny_harness.task.transcript import JsonObject
 TASK_KEY = "tiny-harness/task"
 TIMELINE_KEY = "tiny-harness/timeline"
 TIMELINE = TypeAdapter(list[TimelineEntry])
-RECENT_CALLS = 25
+_RECENT_CALLS = 25
 """Repeating every call in every event would make a long task's log quadratic."""
 
 
@@ -32,15 +32,16 @@ def details(task: Task, first_call: int = 0) -> JsonObject:
     }
 
 
-def needs_all_calls(task: Task) -> bool:
-    return task.state.settled and any(event.kind == "status" for event in task.new_events)
+def first_shown(task: Task) -> int:
+    """The first call that a status event lists."""
+    return 0 if task.state.settled else max(0, task.call_count - _RECENT_CALLS)
 
 
 def add_to_events(task: Task) -> None:
     """Give the new status events the details, as they stand at the commit."""
-    if changes := [event for event in task.new_events if isinstance(event, StatusChanged)]:
-        found = details(task, 0 if needs_all_calls(task) else max(0, task.call_count - RECENT_CALLS))
-        for event in changes:
+    found = details(task, first_shown(task))
+    for event in task.new_events:
+        if isinstance(event, StatusChanged):
             event.metadata.update(found)
 
 

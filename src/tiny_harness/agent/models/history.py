@@ -5,7 +5,10 @@ checksum of the model's name and, where the API checks that too, of everything t
 """
 
 import re
-from typing import NamedTuple
+import weakref
+from collections.abc import Sequence
+from copy import copy
+from typing import NamedTuple, Self
 from zlib import crc32
 
 from pydantic_core import to_json
@@ -13,7 +16,7 @@ from pydantic_core import to_json
 from tiny_harness.agent.models.json_fields import object_in
 from tiny_harness.agent.models.protocol import ModelRequest
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
-from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, ToolResult, UserMessage
+from tiny_harness.task.transcript import JsonObject, Message, Reply, ToolCall, ToolResult, UserMessage
 
 _BLANK = "(empty)"
 _INTERRUPTED = "[A new message arrived before I could go on.]"
@@ -48,6 +51,7 @@ Turn = str | ModelTurn
 
 class History:
     def __init__(self, request: ModelRequest, *, api: str, model: str, binds_prefix: bool, quirks: Quirk):
+        """It is empty until `extended` gives it the request's messages."""
         self.turns: list[Turn] = []
         self._api = api
         self._binds_prefix = binds_prefix
@@ -56,7 +60,20 @@ class History:
         self._seal = crc32(model.encode())
         if binds_prefix:
             self._seal = crc32(to_json([request.instructions, list(request.tools)]), self._seal)
-        messages = request.messages
+        self.form = (self._seal, model, quirks)
+        """Two histories of one form make the same turns of the same messages."""
+
+    def extended(self, messages: Sequence[Message]) -> Self:
+        longer = copy(self)
+        longer.turns, longer._ids = [*self.turns], {*self._ids}
+        longer._add(messages)
+        return longer
+
+    def seal(self, opaque: JsonObject | None) -> JsonObject:
+        """The stored form of the next reply's opaque data."""
+        return {self._api: {**(opaque or {}), "seal": self._seal}}
+
+    def _add(self, messages: Sequence[Message]) -> None:
         for index, message in enumerate(messages):
             if isinstance(message, UserMessage):
                 self._add_user(message.text if message.text.strip() else _BLANK)
@@ -64,14 +81,10 @@ class History:
                 following = messages[index + 1 : index + 1 + len(message.calls)]
                 results = [result for result in following if isinstance(result, ToolResult)]
                 self._add_reply(message, results, self._unseal(message))
-            if binds_prefix:
+            if self._binds_prefix:
                 calls = message.calls if isinstance(message, Reply) else ()
                 content = [message.text, *((call.id, call.name, call.arguments) for call in calls)]
                 self._seal = crc32(to_json(content), self._seal)
-
-    def seal(self, opaque: JsonObject | None) -> JsonObject:
-        """The stored form of the next reply's opaque data."""
-        return {self._api: {**(opaque or {}), "seal": self._seal}}
 
     def _unseal(self, reply: Reply) -> JsonObject | None:
         kept = (reply.opaque or {}).get(self._api)
@@ -123,3 +136,25 @@ class History:
             call_id, number = f"call{number:05}", number + 1
         self._ids.add(call_id)
         return call_id
+
+
+class Histories:
+    """Each step sends the last step's messages again, so the last step's history is kept and extended.
+
+    It is kept for as long as its first message is in memory, which is while the task has a runner.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[History, list[Message]]] = {}
+
+    def filled(self, empty: History, messages: Sequence[Message]) -> History:
+        first, *rest = messages
+        if id(first) not in self._last:
+            weakref.finalize(first, self._last.pop, id(first), None)
+        last, known = self._last.get(id(first), (None, rest))
+        if last and last.form == empty.form and rest[: len(known)] == known:
+            history = last.extended(rest[len(known) :])
+        else:
+            history = empty.extended(messages)
+        self._last[id(first)] = history, rest
+        return history

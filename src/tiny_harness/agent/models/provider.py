@@ -17,7 +17,7 @@ from tiny_harness.agent.models.dialect import Prompt
 from tiny_harness.agent.models.endpoints import endpoint_of
 from tiny_harness.agent.models.events import read_events
 from tiny_harness.agent.models.failures import Filtered, Rejected, asks_for_responses, connection_failure
-from tiny_harness.agent.models.history import History
+from tiny_harness.agent.models.history import Histories, History
 from tiny_harness.agent.models.json_fields import mended
 from tiny_harness.agent.models.output import Output, TooMuch
 from tiny_harness.agent.models.parameters import PlainParameters
@@ -57,6 +57,7 @@ class Provider:
         self._timeout = httpx2.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout))
         self._quirks: dict[tuple[str, str | None], Quirk] = {}
         """By model and effort, so that what one conversation chose changes nothing for another."""
+        self._histories = Histories()
         with _building:  # agents start together, and threads that import one package can deadlock
             self._http = _http_client(self._url)
 
@@ -127,9 +128,10 @@ class Provider:
         dialect, settings = self._dialect, self._settings
         parameters = PlainParameters(request.tools if Quirk.PLAIN_PARAMETER_NAMES in quirks else ())
         request = parameters.applied(request)
-        history = History(
+        empty = History(
             request, api=dialect.NAME, model=model, binds_prefix=dialect.BINDS_PREFIX, quirks=quirks
         )
+        history = self._histories.filled(empty, request.messages)
         prompt = Prompt(
             model=model,
             instructions=request.instructions.strip(),

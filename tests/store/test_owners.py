@@ -1,0 +1,27 @@
+import asyncio
+import time
+
+from tests.support.waiting import eventually
+from tiny_harness.store.store import open_store
+from tiny_harness.task.task import Owner
+
+
+async def test_an_owner_that_is_alive_keeps_its_tasks_until_it_has_been_silent(store, twin):
+    async with twin.owners.marked():
+        owner = Owner(twin.owners.own_id, since=time.time() - 100)
+        assert not await store.owners.has_left(owner, patience=200)
+        assert await store.owners.has_left(owner, patience=50)
+        await twin.owners.renew()
+        assert not await store.owners.has_left(owner, patience=50)
+
+
+async def test_many_who_look_at_once_all_see_that_an_owner_is_dead(settings, store):
+    async with open_store(settings) as other, other.owners.marked():
+        owner = Owner(other.owners.own_id, since=time.time())
+
+    async def has_left():
+        return await store.owners.has_left(owner, patience=600)
+
+    # A PostgreSQL server that has just started takes nobody for dead.
+    await eventually(has_left, timeout=30)
+    assert all(await asyncio.gather(*(has_left() for _ in range(200))))
