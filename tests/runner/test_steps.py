@@ -124,6 +124,19 @@ async def test_a_long_transcript_is_compacted_and_no_call_is_parted_from_its_res
     assert sum(entry["kind"] == "result" for entry in stored["transcript"]) == 20
 
 
+async def test_a_message_many_times_the_real_window_is_summarised_in_smaller_pages(start):
+    def turn(request):
+        if sum(len(message.text) for message in request.messages) > 4_000:
+            return ContextTooLong("too long")
+        return "Answered." if request.tools else "A long list."
+
+    agent = await start(ScriptedModel(turn))
+    first = await agent.send("list " * 8_000)
+
+    assert (first.state, "too long" in first.text) == ("FAILED", True)
+    assert (await agent.send("Hello?", context_id=first.context_id)).text == "Answered."
+
+
 async def test_calls_without_an_id_or_arguments_get_them_and_cut_off_arguments_run_nothing(start):
     ran = []
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tiny_harness.agent.context import BYTES_PER_TOKEN, render, tokens
 from tiny_harness.task.transcript import Message, ToolResult, UserMessage
 
+SMALLEST_PAGE_TOKENS = 300
 SUMMARY_INSTRUCTIONS = (
     "Summarise this transcript for the assistant that will carry on from it. Keep the user's requests word "
     "for word, every id, number and decision, each action taken with its outcome, and what is left to do. "
@@ -28,5 +29,6 @@ def split(messages: Sequence[Message], keep_tokens: float) -> tuple[Sequence[Mes
 
 def pages(messages: Sequence[Message], page_tokens: float) -> Iterator[str]:
     """The messages as text, in pieces of about `page_tokens`."""
-    text, size = "\n\n".join(map(render, messages)).encode(), max(1000, int(page_tokens * BYTES_PER_TOKEN))
+    text = "\n\n".join(map(render, messages)).encode()
+    size = int(max(SMALLEST_PAGE_TOKENS, page_tokens) * BYTES_PER_TOKEN)
     return (text[start : start + size].decode(errors="ignore") for start in range(0, len(text), size))

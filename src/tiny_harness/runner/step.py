@@ -147,17 +147,26 @@ class Steps:
         room /= 2**task.compactions
         messages, left_out = context.to_cover()
         older, kept = compaction.split(messages, room / 4)
+        text, usage = await self._summarise(task, older, room / 2, request.model)
+        return lambda task: progress.take_summary(task, Summary(text, tuple(kept), left_out), usage)
+
+    async def _summarise(
+        self, task: Task, messages: Sequence[Message], page_tokens: float, model: str | None
+    ) -> tuple[str, Usage]:
         summary, usage = "", Usage()
-        for page in compaction.pages(older, room / 2):
+        for page in compaction.pages(messages, page_tokens):
             text = f"Summary so far:\n{summary}\n\nThe transcript goes on:\n{page}" if summary else page
-            asked = ModelRequest(
-                compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, request.model
-            )
-            reply = await self._call_model(task, asked, _discard)
+            asked = ModelRequest(compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, model)
+            try:
+                reply = await self._call_model(task, asked, _discard)
+            except ContextTooLong:  # The window is far smaller than the settings say.
+                if page_tokens <= compaction.SMALLEST_PAGE_TOKENS:
+                    raise
+                return await self._summarise(task, messages, page_tokens / 2, model)
             if reply.stop == "refused" or not reply.text.strip():
                 raise ModelError("The model gave no summary of the conversation.", retryable=True)
             summary, usage = reply.text, usage + reply.usage
-        return lambda task: progress.take_summary(task, Summary(summary, tuple(kept), left_out), usage)
+        return summary, usage
 
     async def _run_command(self, task: Task) -> Edit:
         commands, chosen = self._agent.commands, task.conversation.model_copy()
