@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.models import calls_then_reports
 from tiny_harness import ModelError
-from tiny_harness.durable import workflows
+from tiny_harness.durable import activities, workflows
 from tiny_harness.testing import ScriptedModel, call
 
 
@@ -18,11 +18,9 @@ async def histories(agent, task):
     return runs
 
 
-def activities(history):
-    scheduled = (
-        event.activity_task_scheduled_event_attributes.activity_type.name for event in history.events
-    )
-    return [name for name in scheduled if name]
+def scheduled(history):
+    names = (event.activity_task_scheduled_event_attributes.activity_type.name for event in history.events)
+    return [name for name in names if name]
 
 
 def look_up() -> str:
@@ -30,12 +28,23 @@ def look_up() -> str:
 
 
 @pytest.mark.parametrize("model", [ScriptedModel("Hi."), calls_then_reports(call("look_up"))])
-async def test_a_task_that_never_waits_is_a_workflow_of_one_activity(start, model):
+async def test_a_quick_task_is_a_workflow_of_one_local_activity(start, model, monkeypatch):
+    monkeypatch.setattr(activities, "_GLANCE_SECONDS", 3.5)
     agent = await start(model, [look_up])
 
     (history,) = await histories(agent, await agent.send("Hello."))
 
-    assert activities(history) == ["step"]
+    assert scheduled(history) == []
+    assert sum(event.HasField("marker_recorded_event_attributes") for event in history.events) == 1
+
+
+async def test_a_slow_task_is_watched_by_one_activity_however_many_calls_it_makes(start, monkeypatch):
+    monkeypatch.setattr(activities, "_GLANCE_SECONDS", 0)
+    agent = await start(calls_then_reports(*[call("look_up")] * 3), [look_up])
+
+    (history,) = await histories(agent, await agent.send("Hello."))
+
+    assert scheduled(history) == ["step"]
 
 
 async def test_temporal_is_told_nothing_of_a_failure(start):

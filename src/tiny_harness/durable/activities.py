@@ -1,5 +1,7 @@
 """The activities. Only ids, numbers and fixed words leave here for Temporal's history, in errors too."""
 
+from contextlib import suppress
+
 import anyio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -8,14 +10,19 @@ from tiny_harness.agent.agent import Agent
 from tiny_harness.concurrency import racing
 from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.durable.workflows import CallReport, StepReport
-from tiny_harness.runner.runners import Runners
+from tiny_harness.runner.runners import Pause, Runners
 from tiny_harness.store.database import StoreUnavailable
+from tiny_harness.store.rows import UnknownTask
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.metrics import set_task_counts
 
 log = get_logger(__name__)
 
 PULSE_SECONDS = 4
+_GLANCE_SECONDS = 2
+"""Well within the time limit of a workflow task, which a local activity holds open."""
+_SEARCH_ATTEMPTS = 40
+"""About two minutes of offering a task to the workers of its queue."""
 _LONGEST_TIMER_SECONDS = 30 * 86400
 """A caller chooses the deadline, and Temporal cannot hold just any duration."""
 
@@ -25,6 +32,13 @@ class Activities:
         self._agent, self._runners, self._dispatcher = agent, runners, dispatcher
 
     @activity.defn
+    async def glance(self, task_id: str) -> StepReport:
+        """Like `step`, but only for a moment. If the runner is still at work, the report says nothing."""
+        with anyio.move_on_after(_GLANCE_SECONDS), suppress(StoreUnavailable, UnknownTask):
+            return _report(await self._runners.join(task_id))
+        return StepReport(ended=False, calls=[])
+
+    @activity.defn
     async def step(self, task_id: str) -> StepReport:
         """Watch the task's runner, and say what the task then waits for. Canceling this leaves it running."""
         try:
@@ -32,10 +46,9 @@ class Activities:
                 pause = await self._runners.join(task_id)
         except StoreUnavailable:
             raise ApplicationError("store unavailable", category=ApplicationErrorCategory.BENIGN) from None
-        if pause is None:
-            return StepReport(ended=True, calls=[])
-        timer = pause.seconds and min(pause.seconds, _LONGEST_TIMER_SECONDS)
-        return StepReport(ended=False, calls=[], waits=True, wait_seconds=timer)
+        except UnknownTask:
+            return self._leave_to_another_worker(task_id)
+        return _report(pause)
 
     @activity.defn
     async def call(self, task_id: str, number: int) -> CallReport:
@@ -53,6 +66,27 @@ class Activities:
                 set_task_counts(self._agent.settings.agent.id, await self._agent.store.queries.counts())
         except StoreUnavailable as error:
             log.warning("the heartbeat failed: %s", error)
+
+    def _leave_to_another_worker(self, task_id: str) -> StepReport:
+        """The task may be in the store of another deployment, which needs its workflow to go on."""
+        attempt = activity.info().attempt
+        if attempt == 1:
+            log.warning(
+                "Temporal has a workflow for task %s, which is not in this store. It was deleted, or another "
+                'deployment also uses the queue "%s". If so, give each its own [temporal] task_queue.',
+                task_id,
+                self._agent.settings.task_queue,
+            )
+        if attempt < _SEARCH_ATTEMPTS:
+            raise ApplicationError("unknown task", category=ApplicationErrorCategory.BENIGN)
+        return _report(None)
+
+
+def _report(pause: Pause | None) -> StepReport:
+    if pause is None:
+        return StepReport(ended=True, calls=[])
+    timer = pause.seconds and min(pause.seconds, _LONGEST_TIMER_SECONDS)
+    return StepReport(ended=False, calls=[], waits=True, wait_seconds=timer)
 
 
 async def _pulse() -> None:

@@ -34,7 +34,7 @@ class Temporal:
         """Start the task's workflow if it has none. With `wake`, also tell it that the store has news."""
         await self.client.start_workflow(
             TaskWorkflow.run,
-            task_id,
+            args=[task_id, True],
             id=self._id(task_id),
             task_queue=self._settings.task_queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

@@ -32,7 +32,7 @@ def build_worker(client: Client, agent: Agent, runners: Runners, dispatcher: Dis
         client,
         task_queue=agent.settings.task_queue,
         workflows=[TaskWorkflow, HeartbeatWorkflow],
-        activities=[activities.step, activities.call, activities.heartbeat],
+        activities=[activities.glance, activities.step, activities.call, activities.heartbeat],
         # The workflows see only ids and import nothing of ours, so the sandbox would only cost time.
         workflow_runner=UnsandboxedWorkflowRunner(),
         workflow_task_executor=_workflow_threads(),

@@ -56,10 +56,13 @@ class TaskWorkflow:
         self._wakes += 1
 
     @workflow.run
-    async def run(self, task_id: str) -> None:
+    async def run(self, task_id: str, glances: bool = False) -> None:
+        """`glances` is off only in a run that release 0.1 began."""
         while True:
             seen = self._wakes
-            step = await _activity("step", StepReport, task_id)
+            step = await _glance(task_id) if glances else None
+            if not (step and (step.ended or step.waits)):
+                step = await _activity("step", StepReport, task_id)
             # After a wake the report may be out of date: the store may have been restored from a backup.
             if step.ended and not step.calls and self._wakes == seen:
                 return
@@ -70,7 +73,7 @@ class TaskWorkflow:
                     )
             await asyncio.gather(*(self._see_through(task_id, number) for number in step.calls))
             if _history_is_long():
-                workflow.continue_as_new(task_id)
+                workflow.continue_as_new(args=[task_id, True])
 
     async def _see_through(self, task_id: str, number: int) -> None:
         """For histories of release 0.1: until the call is done, or the run is about to continue as new."""
@@ -103,6 +106,17 @@ class HeartbeatWorkflow:
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
+
+
+async def _glance(task_id: str) -> StepReport:
+    """Work that is soon done costs Temporal half as much when a local activity watches it."""
+    return await workflow.execute_local_activity(
+        "glance",
+        task_id,
+        result_type=StepReport,
+        start_to_close_timeout=TASK_TIMEOUT,
+        retry_policy=_UNTIL_DONE,
+    )
 
 
 async def _activity(name: str, result_type: type[Report], *args: str | int) -> Report:

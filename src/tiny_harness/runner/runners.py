@@ -38,7 +38,7 @@ class _Run:
     """As it was last seen, or None if it could not be read."""
     again: bool = False
     queued: bool = False
-    deleted: bool = False
+    missing: bool = False
     ended: anyio.Event = field(default_factory=anyio.Event)
 
 
@@ -71,7 +71,10 @@ class Runners:
         return run
 
     async def join(self, task_id: str) -> Pause | None:
-        """Start the task's runner or wait for the one that it has, here or elsewhere. None if it is over."""
+        """Start the task's runner or wait for the one that it has, here or elsewhere.
+
+        None if the task is over. Raises UnknownTask if the store does not have it.
+        """
         while True:
             run = self.start(task_id)
             while not run.ended.is_set():
@@ -79,7 +82,9 @@ class Runners:
                     return Pause(min(max(2, (time.time() - run.task.status.at) / 4), 60))
                 with anyio.move_on_after(_LOOK_SECONDS):
                     await run.ended.wait()
-            if run.deleted or (run.task and run.task.is_over):
+            if run.missing:
+                raise UnknownTask
+            if run.task and run.task.is_over:
                 return None
             if not run.task:
                 raise StoreUnavailable("The task's runner could not use the store.")
@@ -162,7 +167,7 @@ class Runners:
 
     async def _failed(self, task_id: str, run: _Run, error: BaseException) -> None:
         if isinstance(error, UnknownTask):
-            run.deleted = True
+            run.missing = True
             return
         run.task = None
         if isinstance(error, StoreUnavailable):
