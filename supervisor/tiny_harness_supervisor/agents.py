@@ -1,4 +1,4 @@
-"""The agents of the process, each a child of the tree."""
+"""The agents of the process, each a component of the tree."""
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -11,7 +11,7 @@ from tiny_harness.config import Settings
 from tiny_harness.durable.connection import Client, connect
 from tiny_harness.harness import Harness
 from tiny_harness_supervisor.plan import Plan
-from tiny_harness_supervisor.tree import Child, Tree
+from tiny_harness_supervisor.tree import Component, Tree
 
 # On top of [server] stop_timeout, which is for running calls: time to close MCP servers and the store.
 _CLOSING_SECONDS = 15
@@ -22,12 +22,12 @@ class Agent:
     settings: Settings
     harness: Harness
     app: ASGIApp
-    child: Child
+    component: Component
     path: str
 
     @property
     def is_running(self) -> bool:
-        return not self.child.ended.is_set()
+        return not self.component.ended.is_set()
 
     async def check_health(self) -> str | None:
         return await self.harness.check_health() if self.is_running else "not running"
@@ -38,17 +38,17 @@ class Agents:
         self._tree = tree
         self._plan = plan
         self.by_id: dict[str, Agent] = {}
-        self.http: Child | None = None  # Agents that a reload adds still have to stop after it.
+        self.http: Component | None = None  # Agents that a reload adds still have to stop after it.
 
-    async def start(self, agents: Sequence[Settings], *, after: Child) -> None:
+    async def start(self, agents: Sequence[Settings], *, after: Component) -> None:
         """Slow preparation, such as launching MCP servers, overlaps. The agents then come up in order."""
-        children = [after]
+        components = [after]
         for settings in agents:
-            children.append(self.launch(settings, after=children[-1]).child)
-        for child in children:
-            await child.ready()
+            components.append(self.launch(settings, after=components[-1]).component)
+        for component in components:
+            await component.ready()
 
-    def launch(self, settings: Settings, after: Child | None = None) -> Agent:
+    def launch(self, settings: Settings, after: Component | None = None) -> Agent:
         """Begin to start an agent, in place of any stopped one with its id. It answers 503 until it is up."""
         harness = Harness(settings, with_worker=self._plan.worker or settings.embedded)
         stack = AsyncExitStack()
@@ -59,15 +59,15 @@ class Agents:
             # An agent that is handed its client does not watch the server: the tree does, and stops in order.
             return (await stack.enter_async_context(connect(settings))).client
 
-        async def run(child: Child) -> None:
+        async def run(component: Component) -> None:
             harness.start_after(take_turn)
             async with stack, harness:
-                await child.hold(harness.wait)
+                await component.hold(harness.wait)
 
         app = harness.asgi_app(participant=self._plan.participant)
         stop_timeout = settings.server.stop_timeout + _CLOSING_SECONDS
-        child = self._tree.add(settings.label, run, stop_timeout=stop_timeout, before=self.http)
-        agent = Agent(settings, harness, app, child, unquote(urlsplit(settings.base_url).path))
+        component = self._tree.add(settings.label, run, stop_timeout=stop_timeout, before=self.http)
+        agent = Agent(settings, harness, app, component, unquote(urlsplit(settings.base_url).path))
         self.by_id[settings.agent.id] = agent
         return agent
 
@@ -75,7 +75,7 @@ class Agents:
         for agent in agents:
             agent.harness.begin_stop()
         for agent in reversed(agents):
-            await self._tree.stop(agent.child)
+            await self._tree.stop(agent.component)
 
     def begin_stop(self) -> None:
         """All drain together, so a stop takes as long as the slowest call and not the sum of them."""

@@ -2,12 +2,12 @@ import asyncio
 
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness_supervisor.tree import ChildFailed
+from tiny_harness_supervisor.tree import ComponentFailed
 
 _log = get_logger(__name__)
 
 
-def log_failure(failure: ChildFailed) -> int:
+def log_failure(failure: ComponentFailed) -> int:
     """Log the cause, with a traceback only if nobody foresaw it, and return the exit code for it."""
     cause = root_cause(failure.error)
     if isinstance(cause, HarnessError):

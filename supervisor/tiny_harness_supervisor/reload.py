@@ -14,7 +14,7 @@ from tiny_harness_supervisor.agents import Agent, Agents
 from tiny_harness_supervisor.announce import warn_of_nameless_siblings
 from tiny_harness_supervisor.failures import log_failure
 from tiny_harness_supervisor.plan import Plan, key_name, shared_settings
-from tiny_harness_supervisor.tree import ChildFailed
+from tiny_harness_supervisor.tree import ComponentFailed
 
 _PLUGIN_FILES = ("*.json", "*/*.md", "skills/*/SKILL.md")
 
@@ -85,8 +85,8 @@ class Reloader:
 
 async def _comes_up(agent: Agent) -> bool:
     try:
-        await agent.child.ready()
-    except ChildFailed as failure:
+        await agent.component.ready()
+    except ComponentFailed as failure:
         log_failure(failure)
         return False
     return True

@@ -2,7 +2,7 @@
 
 signals, watchdog
 Temporal            the embedded server, if any, and the client that all agents share
-agents              one child for each file, in argument order
+agents              one component for each file, in argument order
 HTTP                Hypercorn with the combined app
 """
 
@@ -23,7 +23,7 @@ from tiny_harness_supervisor import systemd
 from tiny_harness_supervisor.failures import ignore_cancelled_connections, log_failure
 from tiny_harness_supervisor.plan import Plan
 from tiny_harness_supervisor.signals import Signals, exit_at_once, exit_soon
-from tiny_harness_supervisor.tree import Child, ChildFailed, Tree, open_tree
+from tiny_harness_supervisor.tree import Component, ComponentFailed, Tree, open_tree
 
 
 async def run(plan: Plan, files: list[Settings], sock: socket.socket | None) -> int:
@@ -36,10 +36,10 @@ async def run(plan: Plan, files: list[Settings], sock: socket.socket | None) -> 
         async with open_tree(give_up=exit_at_once) as tree:
             signals = Signals()
             await tree.add("signals", signals.receive).ready()
-            tree.add("watchdog", lambda child: child.hold(systemd.feed_watchdog))
+            tree.add("watchdog", lambda component: component.hold(systemd.feed_watchdog))
             with signals.until_stop:
                 await _serve(tree, signals, plan, files, sock)
-    except ChildFailed as failure:
+    except ComponentFailed as failure:
         code = log_failure(failure)
     flush()
     exit_soon(code)
@@ -62,12 +62,14 @@ async def _serve(
     bind = address_of(sock) if sock else files[0].server.bind
     placed, agents = plan.place(files, bind), Agents(tree, plan)
     reloader = Reloader(plan, files, bind, agents)
-    tree.add("metrics", lambda child: child.hold(partial(watch_event_loop, lambda: list(agents.by_id))))
+    tree.add(
+        "metrics", lambda component: component.hold(partial(watch_event_loop, lambda: list(agents.by_id)))
+    )
     try:
         await agents.start(placed, after=temporal)
         if sock:
             app = combined_app(agents, at_root=plan.at_root, ui=plan.ui)
-            agents.http = tree.add("HTTP", lambda child: serve_http(app, sock, task_status=child))
+            agents.http = tree.add("HTTP", lambda component: serve_http(app, sock, task_status=component))
             await agents.http.ready()
         gc.freeze()  # What exists now lasts as long as the process, so no collection need visit it again.
         gc.set_threshold(20_000)  # A request makes thousands of objects, and most die without a collection.
@@ -83,7 +85,7 @@ async def _serve(
         agents.begin_stop()
 
 
-async def _hold_temporal(settings: Settings, child: Child) -> None:
+async def _hold_temporal(settings: Settings, component: Component) -> None:
     """Agents share this connection. Holding it here makes it the first to open and the last to close."""
     async with connect(settings) as connection:
-        await child.hold(connection.watch)
+        await component.hold(connection.watch)

@@ -8,7 +8,7 @@ from typing import NoReturn
 import anyio
 
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness_supervisor.tree import Child
+from tiny_harness_supervisor.tree import Component
 
 _STDERR = 2
 _EXIT_SECONDS = 5
@@ -21,10 +21,10 @@ class Signals:
         self.until_stop = anyio.CancelScope()
         self._reload = anyio.Event()
 
-    async def receive(self, child: Child) -> None:
+    async def receive(self, component: Component) -> None:
         began_on_terminal = os.isatty(_STDERR)
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as received:
-            child.started()
+            component.started()
             async for number in received:
                 # A closed terminal sends SIGHUP too, and must not leave the service running unseen.
                 terminal_closed = began_on_terminal and not os.isatty(_STDERR)

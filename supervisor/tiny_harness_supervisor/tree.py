@@ -1,6 +1,6 @@
-"""Children that start in order and stop in reverse, each within a deadline.
+"""Components that start in order and stop in reverse, each within a deadline.
 
-A plain task group cancels all its tasks at once. Here each child runs in a shielded scope of its own,
+A plain task group cancels all its tasks at once. Here each component runs in a shielded scope of its own,
 and the scopes are cancelled and awaited in turn.
 """
 
@@ -14,8 +14,8 @@ from anyio.abc import TaskGroup
 _log = logging.getLogger(__name__)
 
 
-class ChildFailed(Exception):
-    """The child called `name` raised `error`."""
+class ComponentFailed(Exception):
+    """The component called `name` raised `error`."""
 
     def __init__(self, name: str, error: Exception) -> None:
         super().__init__(name, error)
@@ -23,16 +23,16 @@ class ChildFailed(Exception):
         self.error = error
 
 
-class Child:
+class Component:
     """One supervised task. It reports that it is up with `started()` or `hold()`."""
 
-    def __init__(self, name: str, stop_timeout: float, on_failure: Callable[[ChildFailed], None]) -> None:
+    def __init__(self, name: str, stop_timeout: float, on_failure: Callable[[ComponentFailed], None]) -> None:
         self.name = name
         self._stop_timeout = stop_timeout
         self._on_failure = on_failure
         self._scope = anyio.CancelScope(shield=True)
         self._holding: anyio.CancelScope | None = None
-        self._start_failure: ChildFailed | None = None
+        self._start_failure: ComponentFailed | None = None
         self._settled = anyio.Event()
         self.ended = anyio.Event()
 
@@ -40,16 +40,16 @@ class Child:
         self._settled.set()
 
     async def hold(self, watch: Callable[[], Awaitable[object]]) -> None:
-        """Report the start, and return when it is this child's turn to stop.
+        """Report the start, and return when it is this component's turn to stop.
 
-        An error from `watch` stops the tree, but what the child holds stays open until that turn.
+        An error from `watch` stops the tree, but what the component holds stays open until that turn.
         """
         self.started()
         with anyio.CancelScope() as self._holding:
             try:
                 await watch()
             except Exception as error:
-                self._on_failure(ChildFailed(self.name, error))
+                self._on_failure(ComponentFailed(self.name, error))
             await anyio.sleep_forever()
 
     async def ready(self) -> None:
@@ -58,15 +58,15 @@ class Child:
         if self._start_failure:
             raise self._start_failure
 
-    async def run(self, function: "Callable[[Child], Awaitable[object]]") -> None:
+    async def run(self, function: "Callable[[Component], Awaitable[object]]") -> None:
         try:
             with self._scope:
                 await function(self)
         except Exception as error:
             if self._settled.is_set():
-                self._on_failure(ChildFailed(self.name, error))
+                self._on_failure(ComponentFailed(self.name, error))
             else:
-                self._start_failure = ChildFailed(self.name, error)
+                self._start_failure = ComponentFailed(self.name, error)
         finally:
             self._settled.set()
             self.ended.set()
@@ -83,44 +83,44 @@ class Child:
 class Tree:
     def __init__(self, group: TaskGroup) -> None:
         self._group = group
-        self._overdue: list[Child] = []
-        self.children: list[Child] = []
-        self.failure: ChildFailed | None = None
+        self._overdue: list[Component] = []
+        self.components: list[Component] = []
+        self.failure: ComponentFailed | None = None
 
     def add(
         self,
         name: str,
-        function: Callable[[Child], Awaitable[object]],
+        function: Callable[[Component], Awaitable[object]],
         *,
         stop_timeout: float = 15,
-        before: Child | None = None,
-    ) -> Child:
-        """Begin to start a child, last in the order or before another. Await its `ready()` to wait for it."""
-        child = Child(name, stop_timeout, self._fail)
-        self.children.insert(self.children.index(before) if before else len(self.children), child)
-        self._group.start_soon(child.run, function, name=name)
-        return child
+        before: Component | None = None,
+    ) -> Component:
+        """Begin to start a component, last in the order or before another. Its `ready()` waits for it."""
+        component = Component(name, stop_timeout, self._fail)
+        self.components.insert(self.components.index(before) if before else len(self.components), component)
+        self._group.start_soon(component.run, function, name=name)
+        return component
 
-    async def stop(self, child: Child) -> None:
-        await child.stop()
-        self.children.remove(child)
-        if not child.ended.is_set():
-            self._overdue.append(child)
+    async def stop(self, component: Component) -> None:
+        await component.stop()
+        self.components.remove(component)
+        if not component.ended.is_set():
+            self._overdue.append(component)
 
     @property
     def is_stuck(self) -> bool:
-        return any(not child.ended.is_set() for child in self._overdue)
+        return any(not component.ended.is_set() for component in self._overdue)
 
-    def _fail(self, failure: ChildFailed) -> None:
+    def _fail(self, failure: ComponentFailed) -> None:
         self.failure = self.failure or failure  # The first is the cause; the rest tend to be its effects.
         self._group.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def open_tree(*, give_up: Callable[[], object]) -> AsyncGenerator[Tree]:
-    """Run the block, then stop the children. A child's failure ends the block and is raised as ChildFailed.
+    """Run the block, then stop the components. If one fails, the block ends with ComponentFailed.
 
-    A task group cannot be left while one of its tasks runs, so if a child never stops, `give_up` is
+    A task group cannot be left while one of its tasks runs, so if a component never stops, `give_up` is
     called after all the others have stopped. It should end the process.
     """
     error: Exception | None = None
@@ -131,8 +131,8 @@ async def open_tree(*, give_up: Callable[[], object]) -> AsyncGenerator[Tree]:
         except Exception as raised:
             error = raised  # Raised below, where the task group cannot wrap it.
         finally:
-            while tree.children:
-                await tree.stop(tree.children[-1])
+            while tree.components:
+                await tree.stop(tree.components[-1])
             if tree.is_stuck:
                 give_up()
     if error := tree.failure or error:

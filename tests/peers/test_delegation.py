@@ -135,7 +135,7 @@ async def test_a_model_in_between_cannot_approve(start):
 
     asked = await a.send("Go.")
     second = await a.send("no", task_id=asked.id)
-    done = await a.send("no", task_id=asked.id)
+    done = await a.send({"request_id": second.request["request_id"], "approved": False}, task_id=asked.id)
 
     assert second.request["request_id"] != asked.request["request_id"]
     assert (done.state, paid) == ("COMPLETED", [])
@@ -160,7 +160,7 @@ async def push_configs(agent, task_id):
         )
 
 
-async def test_a_push_wakes_the_stand_in_and_only_its_own_token_is_taken(start):
+async def test_a_push_wakes_the_delegation_and_only_its_own_token_is_taken(start):
     held = Held()
     b = await start(ScriptedModel(held), id="b")
     a = await start(relay("b"), agents=peers("b", follow_interval="1h"))

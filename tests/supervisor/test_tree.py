@@ -1,13 +1,13 @@
 import anyio
 import pytest
 
-from tiny_harness_supervisor.tree import ChildFailed, open_tree
+from tiny_harness_supervisor.tree import ComponentFailed, open_tree
 
 
 def recorded(name, events, watch=anyio.sleep_forever, closing=anyio.lowlevel.checkpoint):
-    async def run(child):
+    async def run(component):
         events.append(f"+{name}")
-        await child.hold(watch)
+        await component.hold(watch)
         await closing()
         events.append(f"-{name}")
 
@@ -22,26 +22,26 @@ async def fail():
     raise ValueError("broken")
 
 
-async def test_children_stop_in_reverse_even_when_the_block_is_cancelled():
+async def test_components_stop_in_reverse_even_when_the_block_is_cancelled():
     events = []
     with anyio.CancelScope() as scope:
         async with open_tree(give_up=never) as tree:
             for name in "ab":
                 await tree.add(name, recorded(name, events)).ready()
-            await tree.add("early", recorded("early", events), before=tree.children[1]).ready()
+            await tree.add("early", recorded("early", events), before=tree.components[1]).ready()
             scope.cancel()
             await anyio.sleep_forever()
     assert events == ["+a", "+b", "+early", "-b", "-early", "-a"]
 
 
-async def test_a_failed_child_stops_the_tree_and_still_closes_in_its_turn():
+async def test_a_failed_component_stops_the_tree_and_still_closes_in_its_turn():
     events, broken = [], anyio.Event()
 
     async def fail_later():
         await broken.wait()
         await fail()
 
-    with pytest.raises(ChildFailed) as raised:
+    with pytest.raises(ComponentFailed) as raised:
         async with open_tree(give_up=never) as tree:
             await tree.add("a", recorded("a", events, fail_later)).ready()
             await tree.add("b", recorded("b", events)).ready()
@@ -53,14 +53,14 @@ async def test_a_failed_child_stops_the_tree_and_still_closes_in_its_turn():
 
 async def test_a_failed_start_unwinds_what_had_started():
     events = []
-    with pytest.raises(ChildFailed, match="broken"):
+    with pytest.raises(ComponentFailed, match="broken"):
         async with open_tree(give_up=never) as tree:
             await tree.add("a", recorded("a", events)).ready()
-            await tree.add("b", lambda child: fail()).ready()
+            await tree.add("b", lambda component: fail()).ready()
     assert events == ["+a", "-a"]
 
 
-async def test_a_child_that_never_stops_is_named_and_the_rest_stop_before_giving_up(caplog):
+async def test_a_component_that_never_stops_is_named_and_the_rest_stop_before_giving_up(caplog):
     events, released = [], anyio.Event()
 
     async def stuck():

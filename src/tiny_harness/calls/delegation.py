@@ -1,12 +1,12 @@
-"""A delegation as a call: its approval, its retries and its end. `visit` has the A2A side."""
+"""A delegation as a call: its approval, its retries and its end. `child_client` has the A2A side."""
 
 import time
 from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.agent.builtins import peer_tool_name
 from tiny_harness.calls.approval import fingerprint_of, require_approval
+from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
-from tiny_harness.calls.visit import Visit
 from tiny_harness.peers.peer import Peer, PeerError
 from tiny_harness.task.delegation import DelegationRecord
 from tiny_harness.task.states import CallState
@@ -24,7 +24,7 @@ async def delegate(call: CallContext, peer: Peer, arguments: JsonObject) -> Next
         untried = not (call.record.in_doubt or call.record.sub_task)
         if untried and (held := await _begin(call, peer, arguments)):
             return held
-        return await Visit(call, peer).make(str(arguments["request"]))
+        return await ChildClient(call, peer).make(str(arguments["request"]))
     except PeerError as error:
         maybe_happened = error.maybe_delivered and call.record.state is CallState.RUNNING
         retry = call.retry(maybe_happened=maybe_happened, retry_after=error.retry_after)
@@ -39,7 +39,7 @@ async def withdraw(call: CallContext) -> Wait | None:
     record, child = call.record.under_way, None
     if peer := call.agent.peers.get(peer_tool_name(record.peer)):
         try:
-            child = await Visit(call, peer).withdraw()
+            child = await ChildClient(call, peer).withdraw()
         except PeerError as error:
             waited = time.time() - call.task.status.at
             if waited < _WITHDRAW_SECONDS:

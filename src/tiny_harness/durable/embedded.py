@@ -12,7 +12,7 @@ import anyio
 
 from tiny_harness.config.service import EmbeddedSettings
 from tiny_harness.durable.binary import temporal_binary
-from tiny_harness.durable.processes import Child, locked, tethered
+from tiny_harness.durable.processes import Program, locked, tethered
 from tiny_harness.errors import HarnessError
 
 _HOST = "127.0.0.1"
@@ -31,7 +31,7 @@ _PRAGMAS = ("--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FUL
 class EmbeddedServer:
     address: str
     settings: EmbeddedSettings
-    _child: Child
+    _child: Program
 
     async def watch(self) -> NoReturn:
         """Raises when the server exits. A worker would not notice: it retries for ever."""
@@ -126,7 +126,7 @@ def _reserve(port: int | None) -> int:
         return listener.getsockname()[1]
 
 
-async def _until_listening(child: Child, port: int) -> None:
+async def _until_listening(child: Program, port: int) -> None:
     with anyio.move_on_after(_START_SECONDS):
         while not child.exited.is_set():
             with suppress(OSError):

@@ -20,14 +20,14 @@ _STOP_SECONDS = 3
 _TETHER = ("/bin/sh", "-c", "read _; kill -s KILL 0")
 
 
-class Child:
+class Program:
     """A running program. Its output is logged at DEBUG, and the last of it is kept to explain an exit."""
 
     def __init__(self, name: str, process: subprocess.Popen[str]) -> None:
         self.exited = asyncio.Event()
         self._process = process
         self._last_lines = deque[str](maxlen=3)
-        # A thread, because whoever stops the child need not be the task that started it.
+        # A thread, because whoever stops the program need not be the task that started it.
         threading.Thread(target=self._follow, args=(name, asyncio.get_running_loop()), daemon=True).start()
 
     @property
@@ -58,7 +58,7 @@ class Child:
 
 
 @asynccontextmanager
-async def tethered(command: Sequence[str], env: Mapping[str, str]) -> AsyncGenerator[Child]:
+async def tethered(command: Sequence[str], env: Mapping[str, str]) -> AsyncGenerator[Program]:
     """Runs `command` in a process group of its own, where Ctrl-C does not reach it. Raises OSError."""
     async with AsyncExitStack() as stack:
         tether = stack.enter_context(
@@ -76,9 +76,9 @@ async def tethered(command: Sequence[str], env: Mapping[str, str]) -> AsyncGener
             umask=0o077,
             process_group=tether.pid,
         )
-        child = Child(Path(command[0]).name, process)
-        stack.push_async_callback(child.stop)
-        yield child
+        program = Program(Path(command[0]).name, process)
+        stack.push_async_callback(program.stop)
+        yield program
 
 
 @asynccontextmanager

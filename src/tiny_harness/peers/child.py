@@ -14,7 +14,7 @@ _MAX_TEXT = 8000
 _USAGE = TypeAdapter(Usage)
 
 
-class Child(RemoteTask):
+class ChildTask(RemoteTask):
     @property
     def status_text(self) -> str:
         return wire.text_of(self.task.status.message.parts)[:_MAX_TEXT]

@@ -18,7 +18,7 @@ from tiny_harness import wire
 from tiny_harness.calls.child_push import register_push, remove_push
 from tiny_harness.calls.context import CallContext, Done, Wait
 from tiny_harness.concurrency import racing
-from tiny_harness.peers.child import Child
+from tiny_harness.peers.child import ChildTask
 from tiny_harness.peers.peer import Peer, PeerError, Unreadable, exchange
 from tiny_harness.task import progress
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
@@ -40,11 +40,11 @@ _SLOWEST_CHECK_SECONDS = 300
 _MAX_ENTRIES = 50
 
 
-class Visit:
+class ChildClient:
     def __init__(self, call: CallContext, peer: Peer) -> None:
         self._agent, self._peer, self._call = call.agent, peer, call
         sub_task = call.record.sub_task
-        self._child = Child(a2a.Task(id=sub_task.task_id if sub_task else ""))
+        self._child = ChildTask(a2a.Task(id=sub_task.task_id if sub_task else ""))
 
     async def make(self, text: str) -> Done | Wait:
         """Raises PeerError only if no child is known."""
