@@ -78,7 +78,8 @@ async def serve(settings: Settings, *, with_worker: bool = False) -> int:
                 racing(lambda: anext(signals)),
                 running_harness(settings, with_worker=with_worker) as running,
             ):
-                _log.info("ready at %s", running.base_url)
+                slash = "/" if urlsplit(running.base_url).path else ""  # Some clients need it after a path.
+                _log.info("ready at %s%s", running.base_url, slash)
                 await running.wait()
     except HarnessError as error:
         _log.error("%s", error)

@@ -23,7 +23,7 @@ from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.config.document import Table
 from tiny_harness.harness import Harness
-from tiny_harness.peers.peer import tls_context
+from tiny_harness.peers.client import tls_context
 from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall
 from tiny_harness.web.server import address_of, listen, serve_http

@@ -54,7 +54,8 @@ def _banner(agents: Sequence[Settings], console_url: str | None) -> str:
     program = (
         "tiny-harness" if shutil.which("tiny-harness") else sys.argv[0]
     )  # `make demo` activates nothing.
-    rows = [(settings.agent.id, settings.base_url) for settings in agents]
+    # Some clients resolve the card's path against the URL, and without the slash lose its last segment.
+    rows = [(settings.agent.id, f"{settings.base_url}/") for settings in agents]
     rows += [("Console", console_url)] if console_url else []
     rows += [("State", str(front.state_dir)), ("Reload", f"kill -HUP {os.getpid()}")]
     width = max(len(name) for name, _ in rows)

@@ -2,6 +2,7 @@
 
 import anyio
 import anyio.to_thread
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
@@ -41,12 +42,15 @@ def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
         path: str = scope["path"]
         for agent in agents.by_id.values():
             if f"{path}/".startswith(f"{agent.path}/"):
-                # JSON-RPC also answers without the slash: many clients do not follow a redirected POST.
-                inner = {"root_path": agent.path, "path": f"{path}/" if path == agent.path else path}
+                # Clients leave the slash out or double it, and many do not follow a redirected POST.
+                rest = path.removeprefix(agent.path).lstrip("/")
+                inner = {"root_path": agent.path, "path": f"{agent.path}/{rest}"}
                 return await agent.app({**scope, **inner}, receive, send)
             if at_root:
                 return await agent.app(scope, receive, send)
         message = "No agent is served at this path. GET /agents lists them."
+        if path.endswith(AGENT_CARD_WELL_KNOWN_PATH):
+            message += " Some clients need the agent's URL to end with a slash."
         return await JSONResponse({"error": {"code": 404, "message": message}}, 404)(scope, receive, send)
 
     routes = [Route("/health", health), Route("/metrics", metrics)]

@@ -240,6 +240,14 @@ async def test_cancel_cascades(start, updates):
     assert (await a.get(task.id)).state == "CANCELED"
 
 
+async def test_a_delegated_request_that_looks_like_a_command_is_text(start):
+    b = await start(ScriptedModel(lambda request: f"Read: {request.messages[-1].text}"), id="b")
+    a = await start(calls_then_reports(call("ask_b", request="/status of order 7")), agents=peers("b"))
+
+    assert (await a.send("Go.")).text == "Read: /status of order 7"
+    assert "is running" in (await b.send("/status")).text
+
+
 async def test_a_cycle_is_refused_as_a_tool_error(start):
     await start(relay("desk"), id="b", agents=peers("desk"))
     a = await start(relay("b"), agents=peers("b"))

@@ -1,19 +1,10 @@
-import json
-
 import anyio
 import pytest
-from a2a.types import Part
 from starlette.responses import JSONResponse, Response
 
 from tests.support.models import relay
-from tests.support.peers import foreign_peer, said
+from tests.support.peers import foreign_peer, greet, methods, said
 from tests.support.waiting import eventually, reaches
-
-
-async def greet(context, updater):
-    await updater.add_artifact([Part(text="Hello, ")], artifact_id="a")
-    await updater.add_artifact([Part(text="world!")], artifact_id="a", append=True, last_chunk=True)
-    await updater.complete(said(updater, "Hello, world!"))
 
 
 async def ask_currency(context, updater):
@@ -21,10 +12,6 @@ async def ask_currency(context, updater):
         await updater.complete(said(updater, f"In {context.get_user_input()}."))
     else:
         await updater.requires_input(said(updater, "Which currency?"))
-
-
-def methods(peer):
-    return [json.loads(request.body)["method"] for request in peer.requests if request.body]
 
 
 @pytest.mark.parametrize(

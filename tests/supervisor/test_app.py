@@ -2,7 +2,9 @@
 
 import json
 import shlex
+from urllib.parse import urljoin
 
+import httpx
 import pytest
 
 from tests.support.desk import REFUND_TOOL, call, write_agent
@@ -40,6 +42,14 @@ def test_the_banner_has_each_url_the_state_folder_and_a_command_that_works(servi
     command = shlex.split(service.stdout.partition("Try: ")[2])[1:]
     assert command[1] == f"{service.url}/agents/desk"
     assert run_command(*command).stdout == "v1: What can you do?\n"
+
+
+def test_the_printed_url_leads_to_the_card_whether_a_client_resolves_or_appends_its_path(service):
+    until(lambda: "Try: " in service.stdout)
+    url, card = service.stdout.split()[1], ".well-known/agent-card.json"
+    for address in (urljoin(url, card), f"{url}/{card}"):
+        assert httpx.get(address).json()["name"] == "desk"
+    assert "end with a slash" in httpx.get(urljoin(url.rstrip("/"), card)).json()["error"]["message"]
 
 
 def test_the_agents_are_listed_with_their_urls_and_delegations(service):

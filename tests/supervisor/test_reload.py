@@ -69,6 +69,23 @@ def test_a_changed_agent_finishes_its_running_tool_and_comes_back_with_its_task(
     assert details_of(edited.wait_for(task["id"]))["tool_calls"] == [{"name": "refund", "outcome": "ok"}]
 
 
+def test_a_delegation_to_a_sibling_that_is_draining_waits_for_its_return(service, folder, tmp_path):
+    write_agent(folder, "added", '[[agents]]\nid = "edited"\n[retries.default]\nmaximum_attempts = 1\n')
+    service.reload()
+    edited, added, effects = service.agent("edited"), service.agent("added"), tmp_path / "effects"
+    task = edited.send(call("refund", path=effects), wait=False)
+    until(effects.exists)
+    write_agent(folder, "edited", REFUND_TOOL, instructions="version two")
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(service.reload)
+        until(lambda: edited.post("GetTask", {"id": task["id"]}).headers.get("Retry-After") == "1")
+        waiting = added.send(call("ask_edited", request="hello"), wait=False)
+        service.wait_for_log("edited could not be asked, and is tried again", count=2)
+        (tmp_path / "effects.release").touch()
+        assert outcome.result() == "reloaded: restarted edited"
+    assert "v2: hello" in text_of(added.wait_for(waiting["id"]))
+
+
 def test_a_new_file_is_started_and_a_deleted_one_is_stopped(service, folder):
     write_agent(folder, "added", '[[agents]]\nid = "steady"\n')
     (folder / "edited.toml").unlink()

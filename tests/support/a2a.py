@@ -10,7 +10,7 @@ from a2a import types as a2a
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 
 from tiny_harness import ModelError, Reply, from_untrusted, wire
-from tiny_harness.peers.peer import tls_context
+from tiny_harness.peers.client import tls_context
 from tiny_harness.testing import TaskView, call, running_agent
 
 CURRENT = ["JSONRPC 1.0", "HTTP+JSON 1.0"]

@@ -17,7 +17,7 @@ from starlette.routing import Mount
 from tests.support.process import PATIENCE, message, until
 from tiny_harness import Settings, harnesses_lifespan
 from tiny_harness.fastapi import harness_router
-from tiny_harness.peers.peer import tls_context
+from tiny_harness.peers.client import tls_context
 from tiny_harness.web.server import address_of, listen, serve_http
 
 CARD = "/.well-known/agent-card.json"

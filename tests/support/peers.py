@@ -1,5 +1,6 @@
 """A2A peers that are not ours, built on the SDK's default server."""
 
+import json
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from a2a.server.tasks import (
 )
 from starlette.applications import Starlette
 from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount
 
 from tiny_harness.concurrency import racing
@@ -55,6 +57,16 @@ class Executor(AgentExecutor):
 
 def said(updater, text):
     return updater.new_agent_message([a2a.Part(text=text)])
+
+
+async def greet(context, updater):
+    await updater.add_artifact([a2a.Part(text="Hello, ")], artifact_id="a")
+    await updater.add_artifact([a2a.Part(text="world!")], artifact_id="a", append=True, last_chunk=True)
+    await updater.complete(said(updater, "Hello, world!"))
+
+
+def methods(peer):
+    return [json.loads(request.body)["method"] for request in peer.requests if request.body]
 
 
 @asynccontextmanager
@@ -124,3 +136,56 @@ async def foreign_peer(
             async with racing(lambda: serve_http(app, sock)):
                 yield SimpleNamespace(url=url, contexts=executor.contexts, requests=requests)
             await handler.aclose()
+
+
+def canned_peer(answer, **shape):
+    """A peer whose JSON-RPC results are `answer(method, params)`. That may also be a whole response."""
+
+    async def intercept(request):
+        if not request.body:
+            return None
+        call = json.loads(request.body)
+        if isinstance(result := answer(call["method"], call["params"]), Response):
+            return result
+        body = {"jsonrpc": "2.0", "id": call["id"], "result": result}
+        if call["method"] in ("SendStreamingMessage", "message/stream"):
+            return Response(f"data: {json.dumps(body)}\n\n", media_type="text/event-stream")
+        return Response(json.dumps(body), media_type="application/json")
+
+    return foreign_peer(None, intercept=intercept, **{"streaming": False, **shape})
+
+
+def task_json(state, *parts, **fields):
+    """A task on the wire, with `parts` as its status message."""
+    message = {"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": list(parts)}} if parts else {}
+    return {"id": "t", "contextId": "c", "status": {"state": f"TASK_STATE_{state}", **message}, **fields}
+
+
+def rpc_error(code, message):
+    return JSONResponse({"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message}})
+
+
+def asking_peer(*parts, **fields):
+    """A peer whose task waits with `parts`, until a reply completes it or it is canceled."""
+    task = task_json("INPUT_REQUIRED", *parts, **fields)
+
+    def answer(method, params):
+        if method == "CancelTask":
+            task.update(task_json("CANCELED"))
+        elif params.get("message", {}).get("taskId"):
+            task.update(task_json("COMPLETED", {"text": "Thanks."}))
+        return {"task": task} if method == "SendMessage" else task
+
+    return canned_peer(answer)
+
+
+def replies(peer):
+    """The parts of each message that went to a task that the peer already had."""
+    messages = [
+        json.loads(request.body)["params"].get("message", {}) for request in peer.requests if request.body
+    ]
+    return [message["parts"] for message in messages if message.get("taskId")]
+
+
+def outcomes(task):
+    return [each["outcome"] for each in task.details["tool_calls"]]

@@ -7,7 +7,7 @@ from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UP
 from tiny_harness.agent.tools.arguments import parse_arguments
 from tiny_harness.agent.tools.tool import ToolDenied, ToolError
 from tiny_harness.calls.context import Ask, CallContext, Done, Next, Retry, Wait
-from tiny_harness.calls.delegation import delegate, trace_end, withdraw
+from tiny_harness.calls.delegation import abandon, delegate, trace_end, withdraw
 from tiny_harness.calls.plan import update_plan
 from tiny_harness.calls.question import ask_participant
 from tiny_harness.calls.tool import use_tool
@@ -34,9 +34,13 @@ async def advance(attempt: Attempt, number: int) -> None:
             await call.change(lambda task: (progress.ask(task, number, request), wait(task, None)))
         case Wait(seconds):
             await call.change(lambda task: wait(task, seconds))
-        case Retry(seconds, maybe_happened):
+        case Retry(seconds, maybe_happened, uses_attempt):
             at = time.time() + seconds
-            await call.change(lambda task: task.call(number).fail(at, maybe_happened=maybe_happened))
+            await call.change(
+                lambda task: task.call(number).fail(
+                    at, maybe_happened=maybe_happened, uses_attempt=uses_attempt
+                )
+            )
         case Done():
             await _finish(call, step)
         case None:
@@ -53,7 +57,7 @@ async def _by_kind(call: CallContext) -> Next:
         if peer := call.agent.peers.get(name):
             return await delegate(call, peer, parse_arguments(arguments, ASK_PEER_PARAMETERS))
         if call.record.delegation:
-            return Done("unknown", "Its peer is no longer configured.")
+            return await abandon(call)
         if tool := call.agent.toolbox.find(name):
             return await use_tool(call, tool, parse_arguments(arguments, tool.parameters))
         raise ToolError(f"There is no tool named {name:.100}.")

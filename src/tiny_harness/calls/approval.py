@@ -5,7 +5,7 @@ import json
 from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.calls.context import Ask, CallContext, Done
-from tiny_harness.task.requests import Request, Response
+from tiny_harness.task.requests import Request, Response, approval_text
 from tiny_harness.task.transcript import JsonObject
 
 
@@ -29,7 +29,7 @@ def require_approval(
     if not (by_rule or repeats or call.record.request):
         return None
     warning = "The same call was interrupted and may already have taken effect. " if repeats else ""
-    text = f"{warning}Approve the call {name} {_visible(_exact(arguments))}? Reply yes or no."
+    text = warning + approval_text(name, arguments)
     # The id covers the exact tool, so a yes does not carry over to another that takes its name.
     request = Request("approval", call.task.agent, text, request_id(call, fingerprint), (), name, arguments)
     if (response := response_to(call, request)) is None:
@@ -43,8 +43,3 @@ def require_approval(
 
 def _exact(arguments: JsonObject) -> str:
     return json.dumps(arguments, ensure_ascii=False, sort_keys=True)
-
-
-def _visible(text: str) -> str:
-    """Whoever approves must see all that will run, so invisible characters are spelled out."""
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

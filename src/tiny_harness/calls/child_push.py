@@ -5,7 +5,9 @@ from contextlib import suppress
 from a2a import types as a2a
 
 from tiny_harness.calls.context import CallContext
-from tiny_harness.peers.peer import Peer, PeerError, exchange
+from tiny_harness.peers.child import MAX_ID
+from tiny_harness.peers.errors import PeerError
+from tiny_harness.peers.peer import Peer
 from tiny_harness.telemetry.redaction import mint_token
 
 _REMOVE_SECONDS = 5
@@ -23,13 +25,13 @@ async def register_push(call: CallContext, peer: Peer, child_id: str) -> None:
         if peer.token
         else None,
     )
-    with suppress(PeerError), exchange():
-        config_id = (await client.create_task_push_notification_config(config)).id or call.id
+    with suppress(PeerError), peer.exchange():
+        config_id = (await client.create_task_push_notification_config(config)).id[:MAX_ID] or call.id
     await call.change(lambda task: task.call(call.number).under_way.settle_push(config_id))
 
 
 async def remove_push(call: CallContext, peer: Peer, child_id: str) -> None:
     if (record := call.record.under_way).token_digest:
         request = a2a.DeleteTaskPushNotificationConfigRequest(task_id=child_id, id=record.push_id or call.id)
-        with suppress(PeerError), exchange(_REMOVE_SECONDS):
+        with suppress(PeerError), peer.exchange(_REMOVE_SECONDS):
             await (await peer.client()).delete_task_push_notification_config(request)

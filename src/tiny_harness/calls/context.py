@@ -36,6 +36,7 @@ class Wait:
 class Retry:
     seconds: float
     maybe_happened: bool
+    uses_attempt: bool = True
 
 
 Next = Done | Ask | Wait | Retry

@@ -1,18 +1,25 @@
 """A delegation as a call: its approval, its retries and its end. `child_client` has the A2A side."""
 
 import time
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.agent.builtins import peer_tool_name
 from tiny_harness.calls.approval import fingerprint_of, require_approval
-from tiny_harness.calls.child_client import ChildClient
-from tiny_harness.calls.context import CallContext, Done, Next, Wait
-from tiny_harness.peers.peer import Peer, PeerError
-from tiny_harness.task.delegation import DelegationRecord
+from tiny_harness.calls.child_client import PATIENCE_SECONDS, ChildClient
+from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
+from tiny_harness.config.agent import PeerSettings
+from tiny_harness.config.secret_names import SECRET_NAME
+from tiny_harness.peers.errors import PeerError
+from tiny_harness.peers.peer import Peer
+from tiny_harness.task.delegation import DelegationRecord, PeerAddress
 from tiny_harness.task.states import CallState
 from tiny_harness.task.task import Task
+from tiny_harness.task.timeline import MAX_TEXT
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.telemetry.redaction import add_secrets
 
 log = get_logger(__name__)
 
@@ -24,27 +31,28 @@ async def delegate(call: CallContext, peer: Peer, arguments: JsonObject) -> Next
         untried = not (call.record.in_doubt or call.record.sub_task)
         if untried and (held := await _begin(call, peer, arguments)):
             return held
-        return await ChildClient(call, peer).make(str(arguments["request"]))
+        return await ChildClient(call, peer).advance(str(arguments["request"]))
     except PeerError as error:
-        maybe_happened = error.maybe_delivered and call.record.state is CallState.RUNNING
-        retry = call.retry(maybe_happened=maybe_happened, retry_after=error.retry_after)
-        if error.transient and retry:
-            return retry
-        log.warning("%s", text := f"{peer.id} could not be asked: {error}.")
-        return Done("unknown" if maybe_happened else "error", call.untrusted(text))
+        return await _after_failed_send(call, peer, error)
+
+
+async def abandon(call: CallContext) -> Next:
+    """The peer's entry has left the settings, so its child is canceled and the model is told."""
+    async with _peer_of(call) as peer:
+        return await ChildClient(call, peer).give_up(f"{peer.id} is no longer among this agent's peers.")
 
 
 async def withdraw(call: CallContext) -> Wait | None:
     """The task has ended, so its child must too. None once that is done."""
     record, child = call.record.under_way, None
-    if peer := call.agent.peers.get(peer_tool_name(record.peer)):
-        try:
-            child = await ChildClient(call, peer).withdraw()
-        except PeerError as error:
-            waited = time.time() - call.task.status.at
-            if waited < _WITHDRAW_SECONDS:
-                return Wait(max(1, waited / 2, error.retry_after or 0))
-            log.warning("gave up canceling the task at %s: %s", peer.id, error)
+    try:
+        async with _peer_of(call) as peer:
+            child = await ChildClient(call, peer).cancel()
+    except PeerError as error:
+        waited = time.time() - call.task.status.at
+        if waited < _WITHDRAW_SECONDS:
+            return Wait(max(1, waited / 2, error.retry_after or 0))
+        log.warning("gave up canceling the task at %s: %s", record.peer, error)
 
     def close(task: Task) -> None:
         if child:
@@ -81,14 +89,16 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
         return held
     await peer.client()  # No doubt arises from a card that cannot be fetched.
     trace = call.agent.tracing.begin_child(call.task.trace)
-    delegation = DelegationRecord(peer=peer.id, context_id=_context_at(call.task, peer), trace=trace)
+    delegation = DelegationRecord(
+        peer=peer.id, address=_address_of(peer.entry), context_id=_context_at(call.task, peer), trace=trace
+    )
 
     def start(task: Task) -> None:
         record = task.call(call.number)
         record.start(fingerprint, record.key, repeatable=False)
         record.delegation = record.delegation or delegation
         entry = record.entry
-        entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:200]
+        entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:MAX_TEXT]
 
     await call.change(start)
     return None
@@ -98,3 +108,48 @@ def _context_at(task: Task, peer: Peer) -> str:
     """The conversation's own context at that peer."""
     ours = uuid5(NAMESPACE_URL, f"{task.conversation.key}/{task.agent}/{peer.id}")
     return task.conversation.peer_contexts.get(peer.id, str(ours))
+
+
+async def _after_failed_send(call: CallContext, peer: Peer, error: PeerError) -> Next:
+    record = call.record
+    maybe_happened = error.maybe_delivered and record.state is CallState.RUNNING
+    first_error = record.delegation.first_error if record.delegation else ""
+    retry = (
+        None if error.is_final else call.retry(maybe_happened=maybe_happened, retry_after=error.retry_after)
+    )
+    # A peer that says when to come back is restarting or busy. That is not a failure yet.
+    if error.transient and error.retry_after and not error.maybe_delivered and call.age < PATIENCE_SECONDS:
+        retry = Retry(max(error.retry_after, call.age / 10), maybe_happened=False, uses_attempt=False)
+    if not retry:
+        # The later errors may only be those of looking for the child.
+        cause = f"{first_error}. After that: {error}" if first_error not in ("", str(error)) else error
+        log.warning("%s", text := f"{peer.id} could not be asked: {cause}.")
+        return Done("unknown" if maybe_happened else "error", call.untrusted(text))
+    log.warning("%s could not be asked, and is tried again in %.1f s: %s", peer.id, retry.seconds, error)
+    if maybe_happened and not first_error:
+        await call.change(lambda task: task.call(call.number).under_way.note_lost_send(str(error)))
+    return retry
+
+
+@asynccontextmanager
+async def _peer_of(call: CallContext) -> AsyncGenerator[Peer]:
+    """The call's peer. If its entry is gone, it is called where it was when the call began."""
+    record, settings = call.record.under_way, call.agent.settings
+    if peer := call.agent.peers.get(peer_tool_name(record.peer)):
+        yield peer
+        return
+    url, token_env = record.address.url, record.address.token_env
+    if any(entry.token_env == token_env and entry.url != url for entry in settings.agents):
+        token_env = None  # The variable may hold another peer's token by now.
+    entry = PeerSettings.model_construct(
+        id=record.peer, url=url, token_env=token_env, headers=record.address.headers
+    )
+    peer = Peer(entry, settings)
+    add_secrets([peer.token] if peer.token else [])
+    async with peer.http:
+        yield peer
+
+
+def _address_of(entry: PeerSettings) -> PeerAddress:
+    headers = {name: value for name, value in entry.headers.items() if not SECRET_NAME.search(name)}
+    return PeerAddress(url=entry.url, token_env=entry.token_env, headers=headers)

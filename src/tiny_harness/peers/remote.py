@@ -1,11 +1,16 @@
 """An A2A task as a client sees it, kept up to date from the events of a stream. There is no I/O here."""
 
+from collections.abc import Iterable
+
 from a2a import types as a2a
 
 from tiny_harness import wire
 from tiny_harness.task.details import TIMELINE, TIMELINE_KEY
 from tiny_harness.task.requests import Request
 from tiny_harness.task.timeline import TimelineEntry
+
+_THOUGHTS = {"thought", "thinking", "reasoning"}
+_TOOL_TRAFFIC = {"function_call", "function_response", "tool_call", "tool_response"}
 
 
 class RemoteTask:
@@ -54,13 +59,36 @@ class RemoteTask:
 
     @property
     def artifact_text(self) -> str:
-        return "\n".join(wire.text_of(artifact.parts, "") for artifact in self.task.artifacts)
+        """Its calls of its own tools are left out, unless they are all that it has to show."""
+        for tool_traffic in (False, True):
+            texts = (
+                wire.text_of(spoken(a.parts, tool_traffic=tool_traffic), "") for a in self.task.artifacts
+            )
+            if text := "\n".join(filter(None, texts)):
+                return text
+        return ""
 
     @property
     def last_words(self) -> str:
-        spoken = [message for message in self.task.history if message.role == a2a.Role.ROLE_AGENT]
-        return wire.text_of(self.task.status.message.parts or (spoken[-1].parts if spoken else []))
+        its_own = [message for message in self.task.history if message.role == a2a.Role.ROLE_AGENT]
+        parts = self.task.status.message.parts or (its_own[-1].parts if its_own else [])
+        return wire.text_of(spoken(parts) or spoken(parts, tool_traffic=True))
 
     @property
     def timeline(self) -> list[TimelineEntry]:
         return wire.parse(TIMELINE, wire.to_json(self.task.metadata).get(TIMELINE_KEY)) or []
+
+
+def spoken(parts: Iterable[a2a.Part], *, tool_traffic: bool = False) -> list[a2a.Part]:
+    """The parts that are meant for the caller. Frameworks also send their thoughts and their tool calls."""
+    hidden = _THOUGHTS if tool_traffic else _THOUGHTS | _TOOL_TRAFFIC
+    return [part for part in parts if hidden.isdisjoint(_marks(part))]
+
+
+def _marks(part: a2a.Part) -> Iterable[str]:
+    """A framework may put its own prefix on a key, as in `adk_thought` and `adk_type`."""
+    for key, value in part.metadata.fields.items():
+        if (name := key.rpartition("_")[2]) == "type":
+            yield value.string_value
+        elif value.bool_value:
+            yield name

@@ -10,7 +10,7 @@ from a2a import types as a2a
 from a2a.compat.v0_3.conversions import to_compat_task
 
 from tiny_harness import wire
-from tiny_harness.peers.peer import tls_context
+from tiny_harness.peers.client import tls_context
 from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.webhooks import Delivery, Webhooks

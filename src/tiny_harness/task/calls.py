@@ -95,9 +95,9 @@ class Call(BaseModel):
             self._move(CallState.WAITING)
             self.interrupted, self.wake_at = True, 0
 
-    def fail(self, retry_at: float, *, maybe_happened: bool) -> None:
+    def fail(self, retry_at: float, *, maybe_happened: bool, uses_attempt: bool = True) -> None:
         self._move(CallState.WAITING)
-        self.failures += 1
+        self.failures += uses_attempt
         self.interrupted |= maybe_happened
         self.wake_at = retry_at
 

@@ -5,14 +5,16 @@ import hmac
 import time
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from tiny_harness.task.requests import Request
+from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import Usage
 from tiny_harness.telemetry.spans import TraceIds
 
 _ANSWERED_SECONDS = 15
+_SLOWEST_CHECK_SECONDS = 300
+_SLOWEST_PARKED_CHECK_SECONDS = 3600
 
 
 class SubTask(BaseModel):
@@ -31,19 +33,36 @@ class ChildSnapshot(NamedTuple):
     progress: str
 
 
+class PeerAddress(BaseModel):
+    """Enough to cancel a child after its peer's entry has left the settings. It holds no secret."""
+
+    url: str | None = None
+    token_env: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict[str, str])
+
+
 class DelegationRecord(BaseModel):
     """A delegation that is under way. It outlives a canceled task until the child is canceled too."""
 
     peer: str
     trace: TraceIds
+    address: PeerAddress = PeerAddress()
     context_id: str = ""
+    first_error: str = ""
+    """Why a send that may have arrived was not acknowledged."""
     token_digest: str | None = None
     push: Literal["untried", "registered", "refused"] = "untried"
     push_id: str | None = None
     responses: int = 0
     answered: tuple[str, float] | None = None
     """The request that we last responded to, and when: a slow peer may still show it."""
+    held: list[Response] = Field(default_factory=list[Response])
+    """A child that makes several requests at once gets all the responses together."""
     progress: str = ""
+    changed_at: float = 0
+    """When the child was last seen to change its state, or was given a response."""
+    failing_since: float | None = None
+    missing_since: float | None = None
 
     def leave_context_to_peer(self) -> None:
         """A peer may refuse context ids that it did not make."""
@@ -61,6 +80,27 @@ class DelegationRecord(BaseModel):
     def has_answered(self, request: Request) -> bool:
         request_id, at = self.answered or ("", 0)
         return request_id == request.request_id and time.time() < at + _ANSWERED_SECONDS
+
+    def note_lost_send(self, error: str) -> None:
+        self.first_error = error
+
+    def note_failure(self, *, missing: bool) -> None:
+        self.failing_since = self.failing_since or time.time()
+        self.missing_since = (self.missing_since or time.time()) if missing else None
+
+    def note_success(self) -> None:
+        self.failing_since = self.missing_since = None
+
+    def next_check(self, interval: float, *, parked: bool) -> float:
+        """The seconds until we ask about the child again. The longer nothing happens, the less we ask."""
+        now = time.time()
+        quiet = now - (self.changed_at or now)
+        if parked:  # It waits for a person, whose reply wakes us.
+            return max(interval, min(quiet / 10, _SLOWEST_PARKED_CHECK_SECONDS))
+        if self.failing_since:
+            return max(min(interval, 1), min((now - self.failing_since) / 2, _SLOWEST_CHECK_SECONDS))
+        soonest = interval if self.push == "registered" else min(interval, max(0.2, quiet / 2))
+        return max(soonest, min(quiet / 10, _SLOWEST_CHECK_SECONDS))
 
 
 def _digest(token: str) -> str:

@@ -45,7 +45,8 @@ def begin_step(task: Task, commands: Collection[str] = ()) -> None:
     _retract(task)
     if task.state is State.SUBMITTED:
         task.move(State.WORKING)
-    if task.transcript_length or task.inbox[0].split(maxsplit=1)[0] not in commands:
+    # A delegated request was written by a model, and commands are for people.
+    if task.transcript_length or task.budget.ancestors or task.inbox[0].split(maxsplit=1)[0] not in commands:
         task.record(*map(UserMessage, task.inbox))
         task.inbox = []
 
@@ -121,6 +122,8 @@ def follow_child(task: Task, number: int, child: ChildSnapshot) -> None:
     call = task.call(number)
     record = call.under_way
     news = child.progress if child.progress != record.progress else ""
+    if not (record.changed_at and call.sub_task and call.sub_task.state == child.sub_task.state):
+        record.changed_at = time.time()
     call.note_child(child)
     if not task.state.terminal:
         call.ask(child.request)
@@ -133,11 +136,20 @@ def adopt_context(task: Task, number: int, context_id: str) -> None:
     record.context_id = task.conversation.peer_contexts[record.peer] = context_id
 
 
-def pass_response(task: Task, number: int, response: Response, *, may_linger: bool) -> None:
-    """The child has the response. With `may_linger`, it may show its request a while longer."""
+def hold_response(task: Task, number: int, response: Response, next_request: Request) -> None:
+    """The child has asked more than one thing, and takes all the responses together."""
+    record = task.call(number).under_way
+    if not (task.state.terminal or response in record.held):
+        record.held.append(response)
+        ask(task, number, next_request)
+
+
+def pass_responses(task: Task, number: int, may_still_show: Request | None) -> None:
+    """The child has the responses. Some peers show their request a while longer all the same."""
     record = task.call(number).under_way
     record.responses += 1
-    record.answered = (response.request_id or "", time.time()) if may_linger else None
+    record.held, record.changed_at = [], time.time()
+    record.answered = (may_still_show.request_id, time.time()) if may_still_show else None
     if not task.state.terminal:
         ask(task, number, None)
 
@@ -148,7 +160,10 @@ def _answer(task: Task, text: str, streamed: str) -> None:
         task.say(text)
         return
     goes_on = bool(streamed) and text.startswith(streamed)
-    task.write(text.removeprefix(streamed) if goes_on else text, append=goes_on, last=True)
+    if rest := text.removeprefix(streamed) if goes_on else text:
+        task.write(rest, append=goes_on)
+    # The last chunk is empty: some clients show its text as a whole answer, beside that of the status.
+    task.write("", append=True, last=True)
     task.move(State.COMPLETED, text)
 
 

@@ -1,9 +1,11 @@
 """Questions and approvals, and what counts as a response to one."""
 
+import json
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Literal
 
+from pydantic import JsonValue
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.task.transcript import JsonObject
@@ -34,6 +36,8 @@ class Response:
     text: str = ""
     approved: bool | None = None
     request_id: str | None = None
+    original_parts: tuple[JsonObject, ...] | None = None
+    """Of an answer that holds data. A peer that is not ours gets them unchanged."""
 
     @property
     def verdict(self) -> Verdict:
@@ -54,6 +58,13 @@ class Incoming:
     """What else it says, if it has such data."""
 
 
+def approval_text(tool: str, arguments: JsonObject) -> str:
+    """Whoever approves must see all that will run, so invisible characters are spelled out."""
+    call = f"{tool} {json.dumps(arguments, ensure_ascii=False, sort_keys=True)}"
+    visible = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in call)
+    return f"Approve the call {visible}? Reply yes or no."
+
+
 def read_words(request: Request, text: str) -> Response | None:
     """The response that these words give, or None if the request must be put again."""
     text = text.strip()
@@ -66,7 +77,7 @@ def read_words(request: Request, text: str) -> Response | None:
 def read_reply(request: Request, message: Incoming) -> Response | None:
     """The response that a message gives. A no is easy to give, and a yes only with nothing added to it."""
     if message.reply is None:
-        return read_words(request, message.text)
+        return _with_data(read_words(request, message.text), message.original.get("parts"))
     if message.reply["request_id"] != request.request_id:
         return None
     # A client may send the request back with its answer added. Only what differs from it is said.
@@ -75,7 +86,8 @@ def read_reply(request: Request, message: Incoming) -> Response | None:
     approved, text = said.pop("approved", None), said.pop("text", "")
     words = [each.strip() for each in (str(text), message.beside) if each.strip()]
     if request.type == "question":
-        return read_words(request, message.text if said else "\n".join(words))
+        parts = said.pop("original_parts", None) or (message.original.get("parts") if said else None)
+        return _with_data(read_words(request, message.text if said else "\n".join(words)), parts)
     verdicts = [*map(_yes_or_no, words), *([] if approved is None else [approved])]
     if approved is False or (approved is None and False in verdicts):
         return Response("\n".join(words), False, request.request_id)
@@ -89,6 +101,11 @@ def contradicts(message: Incoming, verdict: Verdict) -> bool:
     request = Request("approval", "", "", str((message.reply or {}).get("request_id")))
     response = read_reply(request, message)
     return verdict in ("approved", "denied") and (response and response.verdict) != verdict
+
+
+def _with_data(response: Response | None, parts: JsonValue) -> Response | None:
+    kept = tuple(part for part in parts if isinstance(part, dict)) if isinstance(parts, list) else ()
+    return response and replace(response, original_parts=kept if any("data" in p for p in kept) else None)
 
 
 def _yes_or_no(text: str) -> bool | None:

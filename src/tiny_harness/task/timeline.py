@@ -1,11 +1,17 @@
 """A call as the task's caller is shown it."""
 
 import time
+from collections import deque
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from tiny_harness.task.transcript import Outcome
+
+MAX_ENTRIES = 100
+MAX_IN_ONE_LIST = 50
+MAX_LEVELS = 8
+MAX_TEXT = 200
 
 
 class TimelineEntry(BaseModel):
@@ -20,3 +26,20 @@ class TimelineEntry(BaseModel):
     settled: Outcome | None = None
     """What an unknown outcome later turned out to be."""
     children: list["TimelineEntry"] = Field(default_factory=list["TimelineEntry"])
+
+
+def trimmed(timeline: JsonValue) -> list[JsonValue]:
+    """What a parent keeps of a peer's timeline: the upper levels first, and the newest entries of each."""
+    top: list[JsonValue] = []
+    room, lists = MAX_ENTRIES, deque([(timeline, top, 1)])
+    while lists and room:
+        entries, kept, level = lists.popleft()
+        for entry in entries[-min(room, MAX_IN_ONE_LIST) :] if isinstance(entries, list) else ():
+            if isinstance(entry, dict):
+                children: list[JsonValue] = []
+                cut = {key: value[:MAX_TEXT] for key, value in entry.items() if isinstance(value, str)}
+                kept.append({**entry, **cut, "children": children})
+                room -= 1
+                if level < MAX_LEVELS:
+                    lists.append((entry.get("children"), children, level + 1))
+    return top

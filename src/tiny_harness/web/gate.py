@@ -66,6 +66,7 @@ class Gate:
                 503,
                 f"The agent {self._settings.agent.id} is not running: it is starting or stopping, "
                 "or the app's lifespan does not enter it (see harnesses_lifespan).",
+                retry_after=1,
             )
         try:
             with anyio.fail_after(_WAIT_SECONDS):

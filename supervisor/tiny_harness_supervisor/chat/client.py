@@ -9,14 +9,15 @@ from uuid import uuid4
 import anyio
 import httpx
 from a2a import types as a2a
-from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
+from a2a.client import A2ACardResolver
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
-from a2a.utils.errors import A2AError, UnsupportedOperationError
-from google.protobuf.json_format import ParseError
+from a2a.utils.errors import UnsupportedOperationError
 from pydantic import BaseModel, ValidationError
 
 from tiny_harness import wire
 from tiny_harness.errors import ConfigError, HarnessError
+from tiny_harness.peers.client import connect, open_http
+from tiny_harness.peers.errors import PeerError, explained
 from tiny_harness.task.requests import Response
 from tiny_harness_supervisor.chat.turn import Turn
 
@@ -24,7 +25,6 @@ PATIENCE_SECONDS = 120
 _RETRY_SECONDS = 0.5
 # A stream is pinged every 15 s, so one that is silent for a minute is dead.
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_PASSING_STATUSES = (429, 502, 503, 504)
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):([ -~]*)", re.ASCII)
 
 OnChange = Callable[[Turn], Awaitable[None]]
@@ -55,7 +55,7 @@ def http_client(participant: str | None, headers: Sequence[str]) -> httpx.AsyncC
         if not (match := _HEADER.fullmatch(header)):  # Not quoted in the error: it may hold a secret.
             raise ConfigError('--header must be ASCII of the form "Name: value".')
         sent[match[1]] = match[2].strip()
-    return httpx.AsyncClient(headers=sent, timeout=_TIMEOUT)
+    return open_http(sent, _TIMEOUT, bounded=False)
 
 
 def base_url(url: str) -> str:
@@ -96,13 +96,8 @@ class RemoteAgent:
 
     def __init__(self, http: httpx.AsyncClient, url: str, card: a2a.AgentCard) -> None:
         self.url, self.card = url, card
-        config = ClientConfig(
-            httpx_client=http,
-            polling=not card.capabilities.streaming,
-            supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
-        )
         try:
-            self._client = ClientFactory(config).create(card)
+            self._client = connect(http, card, streaming=True)
         except ValueError:
             raise HarnessError(f"The agent at {url} offers neither JSON-RPC nor HTTP+JSON.") from None
 
@@ -191,31 +186,9 @@ async def _consume(events: AsyncIterator[a2a.StreamResponse], turn: Turn, on_cha
 @contextmanager
 def _explained(url: str) -> Generator[None]:
     try:
-        yield
-    except (A2AError, httpx.HTTPError, ParseError) as error:
-        cause = error.__cause__ if isinstance(error.__cause__, httpx.HTTPError) else error
-        if isinstance(cause, httpx.HTTPStatusError):
-            raise _refusal(url, cause.response) from None
-        if isinstance(cause, httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError):
-            raise Unavailable(
-                f"The connection to {url} broke. The agent stopped, or the message is over its size limit."
-            ) from None
-        if isinstance(cause, httpx.TransportError):
-            detail = str(cause).rstrip(".") or type(cause).__name__
-            raise Unavailable(f"Cannot reach {url}: {detail}. Is the agent running there?") from None
-        raise HarnessError(f"{url}: {' '.join(str(error).split())}") from None
-
-
-def _refusal(url: str, response: httpx.Response) -> HarnessError:
-    text = f"{url} answered {response.status_code} {response.reason_phrase}".strip()
-    with suppress(ValueError):
-        match response.json():
-            case {"error": {"message": str(reason)} | str(reason)} | {"detail": str(reason)}:
-                text += f": {' '.join(reason.split()).rstrip('.')[:300]}"
-            case _:
-                pass
-    if response.status_code in (401, 403):
-        text += '. Pass credentials, as with --header "Authorization: Bearer TOKEN"'
-    elif response.has_redirect_location:
-        text += f", which leads to {response.headers['location']}"
-    return (Unavailable if response.status_code in _PASSING_STATUSES else HarnessError)(f"{text}.")
+        with explained(url):
+            yield
+    except PeerError as error:
+        login = ' Pass credentials, as with --header "Authorization: Bearer TOKEN".'
+        text = f"{error}.{login if error.status in (401, 403) else ''}"
+        raise (Unavailable if error.transient else HarnessError)(text) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from a2a import types as a2a
 
 from tiny_harness import wire
-from tiny_harness.peers.remote import RemoteTask
+from tiny_harness.peers.remote import RemoteTask, spoken
 from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.timeline import TimelineEntry
 
@@ -49,12 +49,12 @@ class Turn(RemoteTask):
 
 def words_of(message: a2a.Message) -> str:
     """What a person would say that the message says."""
-    if text := "\n".join(part.text for part in message.parts if part.text):
+    if text := "\n".join(part.text for part in spoken(message.parts) if part.text):
         return text
     if response := wire.find_data(wire.RESPONSE, message.parts):
         verdict = {True: "Approved", False: "Denied", None: ""}[response.approved]
         return ": ".join(filter(None, [verdict, response.text]))
-    return wire.text_of(message.parts)
+    return wire.text_of(spoken(message.parts, tool_traffic=True))
 
 
 def describe(step: TimelineEntry) -> str:
