@@ -16,7 +16,7 @@ from tests.support.peers import (
     rpc_error,
     task_json,
 )
-from tiny_harness import Reply
+from tiny_harness import Reply, wire
 from tiny_harness.testing import ScriptedModel
 
 CONFIRM = "adk_request_confirmation"
@@ -157,7 +157,8 @@ async def test_a_confirmation_whose_number_was_rounded_on_the_way_is_never_offer
     assert "too large to arrive exactly" in task.text
 
 
-async def test_a_reply_with_data_reaches_a_foreign_peer_unchanged_through_two_hops(start):
+@pytest.mark.parametrize("names_request", [False, True])
+async def test_a_reply_with_data_reaches_a_foreign_peer_unchanged_through_two_hops(start, names_request):
     asked = {"data": {"name": "pick_seat"}, "metadata": {"adk_type": "function_call"}}
     reply = {"data": {"seat": "12A"}, "metadata": {"adk_type": "function_response"}}
     async with asking_peer(asked) as peer:
@@ -165,10 +166,22 @@ async def test_a_reply_with_data_reaches_a_foreign_peer_unchanged_through_two_ho
         async with calling(await start(relay("middle"), agents=[{"id": "middle"}])) as caller:
             task = await caller.send("Go.")
             part = {"data": {"struct_value": reply["data"]}, "metadata": reply["metadata"]}
-            done = await caller.send(part, "By the window.", task_id=task.id)
+            naming = [wire.data_part({"request_id": task.request["request_id"]})] * names_request
+            done = await caller.send(*naming, part, "By the window.", task_id=task.id)
 
     assert (task.text, done.text) == ('b asks: {"name": "pick_seat"}', "Thanks.")
     assert replies(peer) == [[reply, {"text": "By the window."}]]
+
+
+@pytest.mark.parametrize("smuggled", [{"data": 1}, {"data": 1, "odd": 2}])
+async def test_a_reply_cannot_hand_a_peer_any_parts_but_text_and_data(start, smuggled):
+    async with asking_peer({"text": "Which seat?"}) as peer:
+        a = await desk_of(start, peer)
+        task = await a.send("Go.")
+        parts = [{"url": "http://127.0.0.1/file"}, smuggled]
+        reply = {"request_id": task.request["request_id"], "text": "12A", "original_parts": parts}
+        await a.send(reply, task_id=task.id)
+    assert replies(peer) == [[{"text": "12A"}]]
 
 
 @pytest.mark.parametrize(("status", "streaming"), [(307, True), (308, False)])

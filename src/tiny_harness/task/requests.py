@@ -77,7 +77,7 @@ def read_words(request: Request, text: str) -> Response | None:
 def read_reply(request: Request, message: Incoming) -> Response | None:
     """The response that a message gives. A no is easy to give, and a yes only with nothing added to it."""
     if message.reply is None:
-        return _with_data(read_words(request, message.text), message.original.get("parts"))
+        return _with_data(read_words(request, message.text), _objects(message.original.get("parts")))
     if message.reply["request_id"] != request.request_id:
         return None
     # A client may send the request back with its answer added. Only what differs from it is said.
@@ -86,8 +86,11 @@ def read_reply(request: Request, message: Incoming) -> Response | None:
     approved, text = said.pop("approved", None), said.pop("text", "")
     words = [each.strip() for each in (str(text), message.beside) if each.strip()]
     if request.type == "question":
-        parts = said.pop("original_parts", None) or (message.original.get("parts") if said else None)
-        return _with_data(read_words(request, message.text if said else "\n".join(words)), parts)
+        parts = _objects(said.pop("original_parts", None)) or _objects(message.original.get("parts"))
+        if said:
+            return _with_data(read_words(request, message.text), parts)
+        beside = [part for part in parts if part.get("data") != message.reply]
+        return _with_data(read_words(request, "\n".join(words)), beside)
     verdicts = [*map(_yes_or_no, words), *([] if approved is None else [approved])]
     if approved is False or (approved is None and False in verdicts):
         return Response("\n".join(words), False, request.request_id)
@@ -103,9 +106,13 @@ def contradicts(message: Incoming, verdict: Verdict) -> bool:
     return verdict in ("approved", "denied") and (response and response.verdict) != verdict
 
 
-def _with_data(response: Response | None, parts: JsonValue) -> Response | None:
-    kept = tuple(part for part in parts if isinstance(part, dict)) if isinstance(parts, list) else ()
-    return response and replace(response, original_parts=kept if any("data" in p for p in kept) else None)
+def _with_data(response: Response | None, parts: list[JsonObject]) -> Response | None:
+    has_data = any("data" in part for part in parts)
+    return replace(response, original_parts=tuple(parts)) if response and has_data else response
+
+
+def _objects(values: JsonValue) -> list[JsonObject]:
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
 
 
 def _yes_or_no(text: str) -> bool | None:
