@@ -106,7 +106,7 @@ class ChildClient:
                 if child.task.id or await self._find_child():
                     client = await peer.client()
                     with peer.exchange():
-                        child.task = await client.cancel_task(a2a.CancelTaskRequest(id=child.task.id))
+                        child.take(await client.cancel_task(a2a.CancelTaskRequest(id=child.task.id)))
             except PeerError as error:
                 if not error.is_final:
                     raise
@@ -165,7 +165,7 @@ class ChildClient:
 
     async def _find_child(self) -> bool:
         if task := await find_child(self._call, self._peer):
-            self._child.task = task
+            self._child.take(task)
         return bool(self._child.task.id)
 
     async def _send(self, message: a2a.Message, *, streaming: bool) -> Events:
@@ -221,7 +221,7 @@ class ChildClient:
     async def _fetch(self) -> None:
         client = await self._peer.client()
         with self._peer.exchange():
-            self._child.task = await client.get_task(a2a.GetTaskRequest(id=self._child.task.id))
+            self._child.take(await client.get_task(a2a.GetTaskRequest(id=self._child.task.id)))
 
     async def _refresh(self) -> None:
         await self._fetch()

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from a2a import types as a2a
 from google.protobuf.json_format import ParseDict, ParseError
@@ -36,6 +37,14 @@ class ChildTask(RemoteTask):
         super().__init__(a2a.Task(id=task_id))
         self._peer, self._parent = peer, parent
 
+    def apply(self, event: a2a.StreamResponse) -> None:
+        super().apply(event)
+        for cached in ("requests", "why_not_shown"):  # They are slow to read from a large status.
+            vars(self).pop(cached, None)
+
+    def take(self, task: a2a.Task) -> None:
+        self.apply(a2a.StreamResponse(task=task))
+
     @property
     def status_text(self) -> str:
         return _cut(wire.text_of(spoken(self._status_parts)))
@@ -48,7 +57,7 @@ class ChildTask(RemoteTask):
             return max(artifacts, final, key=len) or self.last_words
         return f"{artifacts}\n\n{final}"
 
-    @property
+    @cached_property
     def requests(self) -> list[Request]:
         """What it waits for. A question may be cut, but an approval never is."""
         if not self.waiting:
@@ -69,7 +78,7 @@ class ChildTask(RemoteTask):
         request_id = self._id_of(f"{status.message.message_id or status.timestamp.ToNanoseconds()} {text}")
         return [Request("question", self._peer, text or "More input is needed.", request_id)]
 
-    @property
+    @cached_property
     def why_not_shown(self) -> str | None:
         """What keeps a person from seeing all that they would approve."""
         if not (approvals := [request for request in self.requests if request.type == "approval"]):
