@@ -7,6 +7,8 @@ module, which installs every folder whose pins have changed. Tests find the resu
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 PINS = Path(__file__).with_name("pins")
@@ -18,6 +20,17 @@ def installed(name: str) -> Path:
     if not _is_current(name):
         raise RuntimeError(f"{name} is not installed at its pinned versions. Run `make interop`.")
     return ENVIRONMENTS / name
+
+
+@contextmanager
+def serving(name, script, listener, *arguments):
+    """Runs a server of this folder on `listener`, whose descriptor is its last argument. Yields its URL."""
+    command = [installed(name) / "bin/python", PINS.with_name(script), *arguments, str(listener.fileno())]
+    with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            process.kill()
 
 
 def _pins(name):
@@ -32,6 +45,7 @@ def _is_current(name):
 
 def _install(name):
     pins, folder = _pins(name), ENVIRONMENTS / name
+    print(f"Installing {name} into {folder}.", flush=True)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if pins.name == "package.json":
@@ -48,7 +62,6 @@ def _install(name):
 
 
 if __name__ == "__main__":
-    for name in sorted(folder.name for folder in PINS.iterdir()):
-        if not _is_current(name):
-            print(f"Installing {name} into {ENVIRONMENTS / name}.", flush=True)
-            _install(name)
+    stale = sorted(folder.name for folder in PINS.iterdir() if not _is_current(folder.name))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(_install, stale))

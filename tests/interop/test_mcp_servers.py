@@ -2,14 +2,12 @@
 
 import json
 import socket
-import subprocess
 from base64 import b64encode
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.interop.counterparts import installed
+from tests.interop.counterparts import installed, serving
 from tiny_harness import Settings, ToolResult, from_untrusted
 from tiny_harness.errors import HarnessError
 from tiny_harness.testing import ScriptedModel, call, running_agent
@@ -20,16 +18,6 @@ OLD_SERVER = str(Path(__file__).with_name("old_sdk_server.py"))
 def reference_server(name, *args):
     program = installed("mcp-reference") / "node_modules/.bin" / f"mcp-server-{name}"
     return {"command": str(program), "args": args}
-
-
-@contextmanager
-def serving(sdk, transport, listener):
-    command = [installed(sdk) / "bin/python", OLD_SERVER, transport, str(listener.fileno())]
-    with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            process.kill()
 
 
 @pytest.fixture
@@ -112,16 +100,19 @@ async def test_a_launched_server_on_an_older_sdk(start, sdk):
 @pytest.mark.parametrize("sdk", ["mcp-1.9", "mcp-1.22"])
 async def test_an_http_server_on_an_older_sdk_that_restarts(start, listener, sdk):
     model = ScriptedModel(call("refund", order="7"), "Done.", call("refund", order="8"), "Done.")
-    with serving(sdk, "http", listener) as url:
+    with serving(sdk, "old_sdk_server.py", listener, "http") as url:
         agent = await start(model, mcp={"shop": {"url": f"{url}/mcp"}})
         assert await results_of(agent, model) == [("ok", "Refunded 7.")]
-    with serving(sdk, "http", listener):
+    with serving(sdk, "old_sdk_server.py", listener, "http"):
         assert await results_of(agent, model) == [("ok", "Refunded 8.")]
         await agent.stop()
 
 
 async def test_a_server_on_the_deprecated_transport_is_named_as_one(base_settings, listener):
-    with serving("mcp-1.9", "sse", listener) as url, pytest.raises(HarnessError, match=r"HTTP\+SSE"):
+    with (
+        serving("mcp-1.9", "old_sdk_server.py", listener, "sse") as url,
+        pytest.raises(HarnessError, match=r"HTTP\+SSE"),
+    ):
         async with running_agent(
             ScriptedModel(""), Settings(**base_settings, mcp={"shop": {"url": f"{url}/sse"}})
         ):
