@@ -48,7 +48,7 @@ def test_the_printed_url_leads_to_the_card_whether_a_client_resolves_or_appends_
     until(lambda: "Try: " in service.stdout)
     url, card = service.stdout.split()[1], ".well-known/agent-card.json"
     for address in (urljoin(url, card), f"{url}/{card}"):
-        assert httpx.get(address).json()["name"] == "desk"
+        assert httpx.get(address).json()["name"] == "Desk"
     assert "end with a slash" in httpx.get(urljoin(url.rstrip("/"), card)).json()["error"]["message"]
 
 

@@ -234,7 +234,8 @@ class ChildClient:
         snapshot = child.snapshot(request)
         if (context_id := child.task.context_id) and not self._record.context_id:
             await call.change(lambda task: progress.adopt_context(task, call.number, context_id))
-        if not (child.ended or call.record.has_seen(snapshot)):
+        # A delegation that release 0.1 began has no `changed_at` yet.
+        if not (child.ended or (call.record.has_seen(snapshot) and self._record.changed_at)):
             await call.change(lambda task: progress.follow_child(task, call.number, snapshot))
 
     async def _arrange_updates(self) -> None:
