@@ -10,7 +10,7 @@ from tests.support.peers import asking_peer, canned_peer, foreign_peer, methods,
 from tests.support.process import text_of
 from tests.support.waiting import eventually, reaches
 from tiny_harness import Harness
-from tiny_harness.calls import child_client, delegation
+from tiny_harness.calls import child_checks, delegation
 
 ONE_ATTEMPT = {"default": {"maximum_attempts": 1}}
 QUESTION = {"text": "Which currency?"}
@@ -31,7 +31,7 @@ async def test_a_peer_that_says_when_to_come_back_is_waited_for_beyond_the_attem
 
 
 async def test_a_peer_cannot_put_a_request_off_for_ever(start, monkeypatch):
-    monkeypatch.setattr(delegation, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(delegation, "PUT_OFF_SECONDS", 0.3)
     async with canned_peer(lambda *_: restarting()) as peer:
         a = await start(relay("b"), agents=[{"id": "b", "url": peer.url}], retries=ONE_ATTEMPT)
         task = await a.send("Go.")
@@ -83,7 +83,7 @@ async def test_a_child_that_is_gone_with_its_entry_is_unknown(start, monkeypatch
 
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 async def test_a_peer_that_stays_away_from_its_address_is_given_up(start, monkeypatch, binding):
-    monkeypatch.setattr(child_client, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(child_checks, "MISSING_SECONDS", 0.3)
     renamed = anyio.Event()
 
     async def ask(context, updater):

@@ -1,11 +1,10 @@
 """The A2A side of a delegation: start the child or look at it again, and bring our task up to date.
 
-A ChildClient is made for one look at the child and keeps nothing afterwards, so a look can be repeated after
-any crash. It stays on the child's stream for a moment, as most answer quickly. Then a push or a timer brings
-the next look.
+A ChildClient is made for one check of the child and keeps nothing afterwards, so a check can be repeated
+after any crash. It stays on the child's stream for a moment, as most answer quickly. Then a push or a timer
+brings the next check.
 """
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import cast
@@ -16,6 +15,7 @@ from a2a.client import ClientCallContext
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 
 from tiny_harness import wire
+from tiny_harness.calls.child_checks import after_answer, after_failure
 from tiny_harness.calls.child_push import register_push, remove_push
 from tiny_harness.calls.child_search import find_child
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
@@ -26,7 +26,6 @@ from tiny_harness.peers.peer import Peer
 from tiny_harness.task import progress
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
 from tiny_harness.task.requests import Request
-from tiny_harness.task.states import CallState
 from tiny_harness.task.transcript import Outcome
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import trace_headers
@@ -35,15 +34,13 @@ log = get_logger(__name__)
 
 Events = aclosing[AsyncGenerator[a2a.StreamResponse]]
 
-PATIENCE_SECONDS = 300
-"""How long a peer may put a request off, or be missing from its address."""
 _ACKNOWLEDGE_SECONDS = 1800
 """A peer that answers with a plain message acknowledges nothing until it is done."""
 _ACKNOWLEDGE_GRACE_SECONDS = 3
 _LINGER_SECONDS = 1
 _FOLLOW_SECONDS = 60
 _MAX_UPDATES = 200
-"""From one stream. Each may be stored, so a child that sends more is left until the next look."""
+"""From one stream. Each may be stored, so a child that sends more is left until the next check."""
 
 
 class ChildClient:
@@ -69,7 +66,9 @@ class ChildClient:
             if fault := child.why_not_shown:
                 return await self.give_up(f"{peer.id} asked for an approval that {fault}. It was not given.")
             if not child.ended:
-                return await self._wait()
+                # The limit on subscriptions already bounds what they cost, so the next one follows at once.
+                wait = await after_answer(call, peer)
+                return Wait(0) if self._was_following else wait
             await remove_push(call, peer, child.task.id)
             return self._result()
         except (Unreadable, ValueError) as error:
@@ -78,7 +77,7 @@ class ChildClient:
         except PeerError as error:
             if not child.task.id:
                 raise
-            return await self._after_failed_look(error)
+            return await after_failure(call, peer, error)
 
     async def give_up(self, reason: str) -> Next:
         """Cancel the child although our task goes on, and tell the model why."""
@@ -275,8 +274,6 @@ class ChildClient:
             return False
         return True
 
-    # What comes next.
-
     def _result(self, preface: str = "") -> Done:
         """How the child ended goes into the same commit as the result."""
         call, child = self._call, self._child
@@ -285,31 +282,6 @@ class ChildClient:
         failure = f"{preface}The task at {self._peer.id} ended {child.state}. {child.status_text}"
         text = call.untrusted(child.answer if outcome == "ok" else failure)
         return Done(outcome, text, lambda task: last and task.call(call.number).note_child(last))
-
-    async def _wait(self) -> Wait:
-        if self._record.failing_since:
-            await self._call.change(lambda task: task.call(self._call.number).under_way.note_success())
-        # The limit on subscriptions already bounds what they cost, so the next one follows at once.
-        return Wait(0 if self._was_following else self._pause())
-
-    async def _after_failed_look(self, error: PeerError) -> Done | Wait:
-        call, peer, missing = self._call, self._peer, error.missing
-        if isinstance(error.answer, TaskNotFoundError):
-            return Done("unknown", f"{peer.id} no longer knows the task. It may have done the work.")
-        await call.change(lambda task: task.call(call.number).under_way.note_failure(missing=missing))
-        if (since := self._record.missing_since) and time.time() - since >= PATIENCE_SECONDS:
-            log.warning("%s", text := f"{peer.id} is no longer at its address: {error}.")
-            return Done("unknown", call.untrusted(f"{text} It may have done the work."))
-        log.warning("%s did not answer about its task, and will be asked again: %s", peer.id, error)
-        return Wait(max(self._pause(), error.retry_after or 0))
-
-    def _pause(self) -> float:
-        call, peer = self._call, self._peer
-        parked = call.record.state is CallState.ASKING
-        seconds = self._record.next_check(peer.entry.follow_interval, parked=parked)
-        if parked:
-            return peer.parked.join(call.id, seconds)
-        return peer.unanswered.join(call.id, seconds) if self._record.failing_since else seconds
 
 
 def _closing(events: object) -> Events:

@@ -7,7 +7,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.agent.builtins import peer_tool_name
 from tiny_harness.calls.approval import fingerprint_of, require_approval
-from tiny_harness.calls.child_client import PATIENCE_SECONDS, ChildClient
+from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
 from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.secret_names import SECRET_NAME
@@ -23,6 +23,8 @@ from tiny_harness.telemetry.redaction import add_secrets
 
 log = get_logger(__name__)
 
+PUT_OFF_SECONDS = 300
+"""How long a peer may ask us to come back later before that counts as a failure."""
 _WITHDRAW_SECONDS = 3600
 
 
@@ -118,7 +120,7 @@ async def _after_failed_send(call: CallContext, peer: Peer, error: PeerError) ->
         None if error.is_final else call.retry(maybe_happened=maybe_happened, retry_after=error.retry_after)
     )
     # A peer that says when to come back is restarting or busy. That is not a failure yet.
-    if error.transient and error.retry_after and not error.maybe_delivered and call.age < PATIENCE_SECONDS:
+    if error.transient and error.retry_after and not error.maybe_delivered and call.age < PUT_OFF_SECONDS:
         retry = Retry(max(error.retry_after, call.age / 10), maybe_happened=False, uses_attempt=False)
     if not retry:
         # The later errors may only be those of looking for the child.
