@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from tiny_harness.agent.models.protocol import ModelRequest
-from tiny_harness.store.conversations import Turn
+from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import Entry, Message, Reply, Summary, ToolResult, UserMessage
 
@@ -15,7 +15,7 @@ BYTES_PER_TOKEN = 3.5
 class Context:
     """A runner keeps it from step to step and adds what is new, so a step costs only what it changes."""
 
-    def __init__(self, turns: Sequence[Turn]) -> None:
+    def __init__(self, turns: Sequence[TaskTurn]) -> None:
         *self._earlier, self._own = turns
         self.messages = [*self._earlier_messages(covering=False), *_messages(self._own.entries)]
         self._length = max(self._own.entries, default=-1) + 1
@@ -114,7 +114,7 @@ def _messages(entries: Mapping[int, Entry]) -> list[Message]:
     return messages
 
 
-def _settled_length(turn: Turn) -> int:
+def _settled_length(turn: TaskTurn) -> int:
     """Where the turn's step with open calls begins, or else its end."""
     for position, entry in turn.entries.items():
         calls = entry.calls if isinstance(entry, Reply) else ()

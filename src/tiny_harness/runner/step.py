@@ -14,7 +14,7 @@ from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, Model
 from tiny_harness.agent.span_content import as_json
 from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
 from tiny_harness.config.agent import ModelSettings
-from tiny_harness.store.conversations import Turn
+from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.store import Edit
 from tiny_harness.task import progress
 from tiny_harness.task.states import Overtaken, State
@@ -39,7 +39,7 @@ class Steps:
         self._attempt, self._agent, task = attempt, attempt.agent, attempt.task
         settings = self._agent.settings
         self._limits = settings.provider or settings.model or ModelSettings.model_construct()
-        self._context = None if task.is_follow_up else Context([Turn(task.id, task.state, {})])
+        self._context = None if task.is_follow_up else Context([TaskTurn(task.id, task.state, {})])
 
     async def take(self) -> None:
         before, edit = self._attempt.task, None

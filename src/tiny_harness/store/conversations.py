@@ -40,7 +40,7 @@ _DOUBTED = select(calls.c.task, calls.c.body).where(
 
 
 @dataclass(frozen=True)
-class Turn:
+class TaskTurn:
     """One task's part of a conversation."""
 
     task_id: str
@@ -69,7 +69,7 @@ class Conversations:
         if task.reporter != ANONYMOUS or latest.conversation.key == task.context_id:
             task.conversation, task.is_follow_up = latest.conversation, True
 
-    async def turns(self, task: Task) -> list[Turn]:
+    async def turns(self, task: Task) -> list[TaskTurn]:
         """Up to and including this task's: what the newest summary left out, then from that summary on."""
         return await self._read(lambda connection: [*self._newest_first(connection, task)][::-1])
 
@@ -84,26 +84,28 @@ class Conversations:
         found = [(row.task, Call.model_validate_json(row.body)) for row in rows]
         return [call for task_id, call in found if not (task_id == task.id and call.is_open)]
 
-    def _newest_first(self, connection: Connection, task: Task) -> Iterator[Turn]:
+    def _newest_first(self, connection: Connection, task: Task) -> Iterator[TaskTurn]:
         where = {"of": self._agent, "by": task.reporter, "within": task.context_id}
         where |= {"key": task.conversation.key, "before": micros(task.created_at)}
         earlier = connection.execute(_EARLIER, where).all() if task.is_follow_up else ()
         for task_id, state, batch in [(task.id, task.state, ""), *earlier]:
             if batch and batch == task.batch:
-                yield Turn(task_id, State(state), {}, hidden=True)
+                yield TaskTurn(task_id, State(state), {}, hidden=True)
                 continue
             rows = connection.execute(_FROM_SUMMARY, {"of": self._agent, "key": task_id}).all()
-            turn = Turn(task_id, State(state), {row.position: ENTRY.validate_json(row.body) for row in rows})
+            turn = TaskTurn(
+                task_id, State(state), {row.position: ENTRY.validate_json(row.body) for row in rows}
+            )
             yield turn
             if isinstance(summary := next(iter(turn.entries.values()), None), Summary):
                 for other, start in reversed(summary.left_out.items()):
                     yield from self._rest_of(connection, other, start)
                 return
 
-    def _rest_of(self, connection: Connection, task_id: str, start: int) -> Iterator[Turn]:
+    def _rest_of(self, connection: Connection, task_id: str, start: int) -> Iterator[TaskTurn]:
         where = {"of": self._agent, "key": task_id}
         if body := connection.scalar(_BODY, where):  # It may have been deleted since.
             task = Task.model_validate_json(body)
             rows = connection.execute(_FROM_POSITION, {**where, "start": start}).all()
             rest = {row.position: ENTRY.validate_json(row.body) for row in rows}
-            yield Turn(task_id, task.state, rest, start, task.goal if start else "")
+            yield TaskTurn(task_id, task.state, rest, start, task.goal if start else "")

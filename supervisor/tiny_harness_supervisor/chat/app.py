@@ -15,7 +15,7 @@ from textual.widgets import Button, Footer, Input, Static
 from tiny_harness.errors import HarnessError
 from tiny_harness.task.requests import Response
 from tiny_harness_supervisor.chat.client import Listed, RemoteAgent, new_message
-from tiny_harness_supervisor.chat.turn import Turn
+from tiny_harness_supervisor.chat.turn import ChatTurn
 from tiny_harness_supervisor.chat.widgets import Choice, Choices, Picker, TurnView, plain
 from tiny_harness_supervisor.cli.terminal import printable
 
@@ -43,7 +43,7 @@ class ChatApp(App[None]):
         super().__init__()
         self._http, self._url, self._agents = http, url, agents
         self._agent: RemoteAgent | None = None
-        self._views: dict[Turn, TurnView] = {}
+        self._views: dict[ChatTurn, TurnView] = {}
         self._unconfirmed = False
         self._heading, self._choices = Static(id="heading"), Choices()
         self._turns = VerticalScroll(id="turns", can_focus=False)
@@ -56,7 +56,7 @@ class ChatApp(App[None]):
         self.action_pick_agent()
 
     @property
-    def _current(self) -> Turn | None:
+    def _current(self) -> ChatTurn | None:
         """The task that the next message goes to, if one is still open."""
         return next((turn for turn in reversed(self._views) if turn.task.id and not turn.ended), None)
 
@@ -86,7 +86,7 @@ class ChatApp(App[None]):
 
     def action_resume(self) -> None:
         async def resume(agent: RemoteAgent) -> None:
-            conversations: dict[str, list[Turn]] = {}
+            conversations: dict[str, list[ChatTurn]] = {}
             for turn in await agent.recent():
                 conversations.setdefault(turn.task.context_id, []).append(turn)
             if not conversations:
@@ -101,7 +101,7 @@ class ChatApp(App[None]):
             self._start(lambda: resume(agent))
 
     def action_cancel_task(self) -> None:
-        async def cancel(agent: RemoteAgent, turn: Turn) -> None:
+        async def cancel(agent: RemoteAgent, turn: ChatTurn) -> None:
             await agent.cancel(turn)
             self._start(lambda: self._show(turn), turn)
 
@@ -123,16 +123,16 @@ class ChatApp(App[None]):
             self._send(event.button.response, self._current)
             self._input.focus()
 
-    def _send(self, content: str | Response, open_turn: Turn | None, typed: str = "") -> None:
+    def _send(self, content: str | Response, open_turn: ChatTurn | None, typed: str = "") -> None:
         """What was typed stays in the input until the agent has accepted it."""
         if not (agent := self._agent) or self._unconfirmed:
             return
-        turn = open_turn or Turn()
+        turn = open_turn or ChatTurn()
         context_id = next((earlier.task.context_id for earlier in self._views), "")
         message = new_message(content, context_id=context_id, task_id=turn.task.id)
         self._unconfirmed, accepted = True, False
 
-        async def on_change(turn: Turn) -> None:
+        async def on_change(turn: ChatTurn) -> None:
             nonlocal accepted
             if not accepted:
                 self._unconfirmed, accepted = False, True
@@ -155,7 +155,7 @@ class ChatApp(App[None]):
 
         self._start(send, turn)
 
-    async def _open(self, turns: Sequence[Turn]) -> None:
+    async def _open(self, turns: Sequence[ChatTurn]) -> None:
         for worker in self.workers:
             if worker.group.startswith("turn"):
                 worker.cancel()
@@ -167,7 +167,7 @@ class ChatApp(App[None]):
         for turn in turns:
             await self._show(turn)
 
-    async def _show(self, turn: Turn) -> None:
+    async def _show(self, turn: ChatTurn) -> None:
         if turn not in self._views:
             self._views[turn] = TurnView(turn)
             await self._turns.mount(self._views[turn])
@@ -178,7 +178,7 @@ class ChatApp(App[None]):
         self._input.placeholder = hint if current and current.waiting else "Message"
         self.refresh_bindings()
 
-    def _start(self, job: Callable[[], Awaitable[None]], turn: Turn | None = None) -> None:
+    def _start(self, job: Callable[[], Awaitable[None]], turn: ChatTurn | None = None) -> None:
         """A turn has one job at a time, since two streams would each append the same text."""
 
         async def reporting() -> None:
@@ -190,7 +190,7 @@ class ChatApp(App[None]):
         self.run_worker(reporting, group=f"turn {id(turn)}" if turn else "app", exclusive=turn is not None)
 
 
-def _summary(newest_first: Sequence[Turn]) -> tuple[str, str]:
+def _summary(newest_first: Sequence[ChatTurn]) -> tuple[str, str]:
     last = newest_first[0]
     when = datetime.fromtimestamp(last.task.status.timestamp.seconds).strftime("%d %b %H:%M")
     state = "needs your reply" if any(turn.waiting for turn in newest_first) else last.state.lower()

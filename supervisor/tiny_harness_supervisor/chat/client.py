@@ -19,7 +19,7 @@ from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.peers.client import connect, open_http
 from tiny_harness.peers.errors import PeerError, explained
 from tiny_harness.task.requests import Response
-from tiny_harness_supervisor.chat.turn import Turn
+from tiny_harness_supervisor.chat.turn import ChatTurn
 
 PATIENCE_SECONDS = 120
 _RETRY_SECONDS = 0.5
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 0.5
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):([ -~]*)", re.ASCII)
 
-OnChange = Callable[[Turn], Awaitable[None]]
+OnChange = Callable[[ChatTurn], Awaitable[None]]
 
 
 class Unavailable(HarnessError):
@@ -111,11 +111,11 @@ class RemoteAgent:
                 interface.url = f"{url}/" if interface.protocol_binding == "JSONRPC" else url
         return cls(http, url, card)
 
-    async def send(self, message: a2a.Message, turn: Turn, on_change: OnChange) -> None:
+    async def send(self, message: a2a.Message, turn: ChatTurn, on_change: OnChange) -> None:
         """Send, then follow the task until it ends or needs a reply."""
         accepted = False
 
-        async def on_event(turn: Turn) -> None:
+        async def on_event(turn: ChatTurn) -> None:
             nonlocal accepted
             accepted = True
             await on_change(turn)
@@ -131,7 +131,7 @@ class RemoteAgent:
             raise HarnessError(f"The agent at {self.url} ended its stream without an answer or a task.")
         await self.follow(turn, on_change)
 
-    async def follow(self, turn: Turn, on_change: OnChange) -> None:
+    async def follow(self, turn: ChatTurn, on_change: OnChange) -> None:
         """Until the task ends or needs a reply. Gives up on an agent that is away for too long."""
         lost_at = 0.0
         while turn.running:
@@ -148,23 +148,23 @@ class RemoteAgent:
             if turn.running:
                 await anyio.sleep(_RETRY_SECONDS)
 
-    async def cancel(self, turn: Turn) -> None:
+    async def cancel(self, turn: ChatTurn) -> None:
         with _explained(self.url):
             turn.task.CopyFrom(await self._client.cancel_task(a2a.CancelTaskRequest(id=turn.task.id)))
 
-    async def recent(self) -> list[Turn]:
+    async def recent(self) -> list[ChatTurn]:
         """The participant's last 100 tasks, newest first, without their messages."""
         with _explained(self.url):
             page = await self._client.list_tasks(a2a.ListTasksRequest(page_size=100, history_length=0))
-        return [Turn(task) for task in page.tasks]
+        return [ChatTurn(task) for task in page.tasks]
 
-    async def conversation(self, context_id: str) -> list[Turn]:
+    async def conversation(self, context_id: str) -> list[ChatTurn]:
         """Its last 100 tasks, oldest first."""
         query = a2a.ListTasksRequest(context_id=context_id, page_size=100, include_artifacts=True)
         with _explained(self.url):
-            return [Turn(task) for task in reversed((await self._client.list_tasks(query)).tasks)]
+            return [ChatTurn(task) for task in reversed((await self._client.list_tasks(query)).tasks)]
 
-    async def _watch(self, turn: Turn) -> AsyncIterator[a2a.StreamResponse]:
+    async def _watch(self, turn: ChatTurn) -> AsyncIterator[a2a.StreamResponse]:
         yield a2a.StreamResponse(task=await self._client.get_task(a2a.GetTaskRequest(id=turn.task.id)))
         if turn.running and self.card.capabilities.streaming:
             with suppress(UnsupportedOperationError):  # It has just ended; the next round fetches it.
@@ -174,7 +174,7 @@ class RemoteAgent:
                         return
 
 
-async def _consume(events: AsyncIterator[a2a.StreamResponse], turn: Turn, on_change: OnChange) -> None:
+async def _consume(events: AsyncIterator[a2a.StreamResponse], turn: ChatTurn, on_change: OnChange) -> None:
     async for event in events:
         turn.apply(event)
         await on_change(turn)

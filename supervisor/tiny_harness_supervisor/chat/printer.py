@@ -4,7 +4,7 @@ import json
 import sys
 
 from tiny_harness import wire
-from tiny_harness_supervisor.chat.turn import Turn, describe
+from tiny_harness_supervisor.chat.turn import ChatTurn, describe
 from tiny_harness_supervisor.cli.terminal import printable
 
 
@@ -19,7 +19,7 @@ class Printer:
         self._last_note = ""
         self._told: set[tuple[float, str]] = set()
 
-    async def update(self, turn: Turn) -> None:
+    async def update(self, turn: ChatTurn) -> None:
         if self._live:
             self._stream(printable(turn.answer))
         note = "The agent is away. Reconnecting..." if turn.reconnecting else turn.status_text.strip()
@@ -32,7 +32,7 @@ class Printer:
                 self._told.add((step.started_at, line))
                 self.tell(line)
 
-    def finish(self, turn: Turn) -> None:
+    def finish(self, turn: ChatTurn) -> None:
         if self._as_json:
             print(json.dumps(wire.to_json(turn.task), indent=2))
         elif not self._live and turn.state == "COMPLETED":

@@ -12,7 +12,7 @@ from tiny_harness.task.timeline import TimelineEntry
 _OUTCOMES = {"ok": "done", "error": "failed", "denied": "denied", "unknown": "OUTCOME UNKNOWN"}
 
 
-class Turn(RemoteTask):
+class ChatTurn(RemoteTask):
     reconnecting = False
 
     @property

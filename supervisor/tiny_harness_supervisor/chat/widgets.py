@@ -14,7 +14,7 @@ from textual.widgets import Button, Footer, Markdown, OptionList, Static
 
 from tiny_harness import wire
 from tiny_harness.task.requests import Request, Response
-from tiny_harness_supervisor.chat.turn import Turn, describe, words_of
+from tiny_harness_supervisor.chat.turn import ChatTurn, describe, words_of
 from tiny_harness_supervisor.cli.terminal import printable
 
 _MARKS = {
@@ -33,7 +33,7 @@ def plain(text: str, style: str = "") -> Text:
 class TurnView(VerticalGroup):
     """One task: what was asked, what was done, and what came back."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: ChatTurn) -> None:
         super().__init__()
         self.turn = turn
         self._asked, self._steps = Static(classes="said"), Static()

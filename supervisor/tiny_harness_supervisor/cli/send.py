@@ -12,7 +12,7 @@ from tiny_harness.errors import ConfigError
 
 if TYPE_CHECKING:
     from tiny_harness.task.requests import Response
-    from tiny_harness_supervisor.chat.turn import Turn
+    from tiny_harness_supervisor.chat.turn import ChatTurn
 
 NEEDS_REPLY, INTERRUPTED = 3, 130
 
@@ -64,7 +64,7 @@ def send(
     from tiny_harness.task.requests import Response
     from tiny_harness_supervisor.chat import client
     from tiny_harness_supervisor.chat.printer import Printer
-    from tiny_harness_supervisor.chat.turn import Turn
+    from tiny_harness_supervisor.chat.turn import ChatTurn
 
     url = client.base_url(url)
     http = client.http_client(participant, header)
@@ -72,7 +72,7 @@ def send(
         raise ConfigError("--request names a request of a task. Give that task with --task.")
     content = Response(_read(text), request_id=request) if request else _read(text)
     message = client.new_message(content, context_id=context or "", task_id=task or "")
-    turn, printer = Turn(), Printer(as_json=json)
+    turn, printer = ChatTurn(), Printer(as_json=json)
 
     async def connect() -> client.RemoteAgent:
         agents = await client.discover(http, url)
@@ -123,7 +123,7 @@ def _read(text: str) -> str:
     return text.replace("\r\n", "\n").rstrip()
 
 
-def _prompt(turn: "Turn") -> "str | Response | None":
+def _prompt(turn: "ChatTurn") -> "str | Response | None":
     """The reply typed at the terminal. None if there is no terminal, or at the end of input."""
     from tiny_harness.task.requests import read_words
 

@@ -9,7 +9,7 @@ from tiny_harness.agent.models.dialect import Prompt, without_empty
 from tiny_harness.agent.models.endings import ending, later_reason
 from tiny_harness.agent.models.events import DONE
 from tiny_harness.agent.models.failures import failure
-from tiny_harness.agent.models.history import Turn
+from tiny_harness.agent.models.history import PromptTurn
 from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.quirks import Quirk
@@ -45,7 +45,7 @@ def write(prompt: Prompt) -> dict[str, object]:
     )
 
 
-def _messages(turn: Turn, quirks: Quirk) -> Iterator[JsonObject]:
+def _messages(turn: PromptTurn, quirks: Quirk) -> Iterator[JsonObject]:
     if isinstance(turn, str):
         yield {"role": "user", "content": turn}
         return

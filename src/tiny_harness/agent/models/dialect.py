@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tiny_harness.agent.models.history import Turn
+from tiny_harness.agent.models.history import PromptTurn
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.protocol import ToolSpec
 from tiny_harness.agent.models.quirks import Quirk
@@ -15,7 +15,7 @@ from tiny_harness.task.transcript import JsonObject, Reply
 class Prompt:
     model: str
     instructions: str
-    turns: Sequence[Turn]
+    turns: Sequence[PromptTurn]
     tools: Sequence[ToolSpec]
     effort: str | None
     max_output_tokens: int | None

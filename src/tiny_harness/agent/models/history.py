@@ -45,14 +45,14 @@ class ModelTurn(NamedTuple):
     """What this API attached to the reply and can still take back."""
 
 
-Turn = str | ModelTurn
+PromptTurn = str | ModelTurn
 """A string is the user's turn. It is never blank, and two never follow each other."""
 
 
 class History:
     def __init__(self, request: ModelRequest, *, api: str, model: str, binds_prefix: bool, quirks: Quirk):
         """It is empty until `extended` gives it the request's messages."""
-        self.turns: list[Turn] = []
+        self.turns: list[PromptTurn] = []
         self._api = api
         self._binds_prefix = binds_prefix
         self._quirks = quirks

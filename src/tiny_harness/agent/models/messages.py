@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from tiny_harness.agent.models.dialect import Prompt, without_empty
 from tiny_harness.agent.models.endings import ending, later_reason
-from tiny_harness.agent.models.history import ModelTurn, Turn
+from tiny_harness.agent.models.history import ModelTurn, PromptTurn
 from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
@@ -46,7 +46,7 @@ def write(prompt: Prompt) -> dict[str, object]:
     )
 
 
-def _messages(turns: Sequence[Turn]) -> list[object]:
+def _messages(turns: Sequence[PromptTurn]) -> list[object]:
     messages: list[tuple[str, list[JsonObject]]] = []
     for turn in turns:
         for role, block in _blocks(turn):
@@ -58,7 +58,7 @@ def _messages(turns: Sequence[Turn]) -> list[object]:
     return [{"role": role, "content": blocks} for role, blocks in messages]
 
 
-def _blocks(turn: Turn) -> Iterator[tuple[str, JsonObject]]:
+def _blocks(turn: PromptTurn) -> Iterator[tuple[str, JsonObject]]:
     if isinstance(turn, str):
         yield "user", _text(turn)
         return

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from tiny_harness.agent.models.dialect import Prompt, without_empty
 from tiny_harness.agent.models.endings import ending
 from tiny_harness.agent.models.failures import failure
-from tiny_harness.agent.models.history import ModelTurn, Turn
+from tiny_harness.agent.models.history import ModelTurn, PromptTurn
 from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
@@ -38,7 +38,7 @@ def write(prompt: Prompt) -> dict[str, object]:
     )
 
 
-def _items(turn: Turn) -> Iterator[JsonObject]:
+def _items(turn: PromptTurn) -> Iterator[JsonObject]:
     if isinstance(turn, str):
         yield {"role": "user", "content": turn}
         return
