@@ -111,6 +111,19 @@ async def test_without_a_terminal_a_question_exits_3_with_a_command_that_replies
     assert "not found" in err.lower()
 
 
+async def test_the_command_that_replies_approves_only_the_call_that_was_shown(start, send):
+    model = ScriptedModel([call("lookup"), call("lookup")], "Both were looked up.")
+    agent = await start(model, tools={"approve": ["lookup"]}, functions=[lookup])
+    _, _, err = await send(agent.url, "Look twice")
+    *arguments, _ = shlex.split(err.partition("tiny-harness send ")[2])
+
+    assert (await send(*arguments, "yes"))[0] == 3
+    code, out, err = await send(*arguments, "yes")
+
+    assert (code, out) == (3, "")
+    assert "already approved" in err
+
+
 async def test_a_terminal_is_prompted_and_sees_the_answer_stream(base_settings):
     release = anyio.Event()
 
