@@ -39,7 +39,7 @@ async def list_tasks(settings: Settings, *, state: str | None = None, limit: int
 async def show_task(settings: Settings, task_id: str) -> JsonObject:
     async with _store(settings) as store:
         task = await store.get(task_id)
-        (snapshot,) = await store.queries.snapshots([task])
+        snapshot = await store.queries.snapshot(task)
         transcript = await store.conversations.transcript(task_id)
     return {
         "task": wire.to_json(wire.task_to_wire(snapshot)),

@@ -20,8 +20,10 @@ from tiny_harness.config import Settings
 from tiny_harness.durable.connection import Client
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.harness import Harness
+from tiny_harness.memory import exiting_without_memory
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.observe import observe
+from tiny_harness.web.connections import allow_enough_files
 from tiny_harness.web.health import health_response
 from tiny_harness.web.server import address_of, listen, serve_http, warn_if_exposed
 
@@ -73,7 +75,8 @@ async def serve(settings: Settings, *, with_worker: bool = False) -> int:
     """Own the process: set up logging, serve one agent until SIGTERM or Ctrl-C, and return the exit code."""
     try:
         observe(settings)
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        allow_enough_files()
+        with exiting_without_memory(), anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             async with (
                 racing(lambda: anext(signals)),
                 running_harness(settings, with_worker=with_worker) as running,

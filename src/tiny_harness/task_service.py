@@ -3,7 +3,7 @@
 Isolation is enforced here, once: a task that is somebody else's raises UnknownTask, as a missing one does.
 """
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from uuid import uuid4
 
@@ -11,7 +11,7 @@ import anyio
 
 from tiny_harness.config import Settings
 from tiny_harness.durable.dispatcher import Dispatcher
-from tiny_harness.store.queries import Filter
+from tiny_harness.store.queries import Filter, Listing
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store
 from tiny_harness.store.watch import Watch
@@ -20,7 +20,7 @@ from tiny_harness.task.budget import Budget, Lineage
 from tiny_harness.task.events import StatusChanged, TextStreamed
 from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Incoming
-from tiny_harness.task.snapshot import Snapshot
+from tiny_harness.task.snapshot import MAX_WEIGHT, Snapshot
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import ANONYMOUS, Conversation, Task
 from tiny_harness.telemetry.metrics import open_stream
@@ -59,7 +59,7 @@ class Envelope:
 
 
 class TaskService:
-    """`participant` is who calls, or None."""
+    """`participant` is who calls, or None. `history` is the most messages to show, or None for any number."""
 
     def __init__(
         self, settings: Settings, url: str, store: Store, dispatcher: Dispatcher, stopping: anyio.Event
@@ -121,16 +121,18 @@ class TaskService:
     async def get(self, participant: str | None, task_id: str) -> Task:
         return await self._store.get(task_id, self._reporter(participant, task_id))
 
-    async def page(self, only: Filter, size: int, before: tuple[int, str] | None) -> tuple[list[Task], int]:
+    async def listing(
+        self, only: Filter, size: int, before: tuple[int, str] | None, *, history: int | None
+    ) -> Listing:
         """The tasks of `only.reporter`. Anonymous callers cannot be told apart, so they list none."""
         if not (only.reporter and is_valid_id(only.context_id or "")):
-            return [], 0
-        return await self._store.queries.page(only, size, before)
+            return Listing([], 0)
+        return await self._store.queries.listing(only, size, before, history)
 
-    async def snapshots(self, tasks: Sequence[Task], *, history: bool) -> list[Snapshot]:
-        return await self._store.queries.snapshots(tasks, history=history)
+    async def snapshot(self, task: Task, *, history: int | None) -> Snapshot:
+        return await self._store.queries.snapshot(task, history, MAX_WEIGHT)
 
-    async def outcome(self, task: Task, *, wait: bool, history: bool) -> Snapshot:
+    async def outcome(self, task: Task, *, wait: bool, history: int | None) -> Snapshot:
         """The task now or, with `wait`, once it is the caller's turn or the agent stops."""
         with self._store.watches.on(task) as watch:
             if wait:
@@ -142,7 +144,7 @@ class TaskService:
             return await self._snapshot(task, watch, history)
 
     async def follow(
-        self, task: Task, until: Callable[[State], bool], *, history: bool
+        self, task: Task, until: Callable[[State], bool], *, history: int | None
     ) -> AsyncGenerator[Snapshot | StatusChanged | TextStreamed]:
         """The task as it stands, then every later event. A status has the calls. The reader sets the pace."""
         seq, state = task.seq, task.state
@@ -192,10 +194,10 @@ class TaskService:
             raise UnknownTask
         self._dispatcher.dispatch(await self._store.change(task_id, note, all_calls=False))
 
-    async def _snapshot(self, task: Task, watch: Watch, history: bool) -> Snapshot:
+    async def _snapshot(self, task: Task, watch: Watch, history: int | None) -> Snapshot:
         if events := watch.events(after=0, upto=task.seq):
-            return Snapshot.of(task, events)
-        return (await self.snapshots([task], history=history))[0]
+            return Snapshot.of(task, reversed(events), events, history, MAX_WEIGHT)
+        return await self.snapshot(task, history=history)
 
     def _reporter(self, participant: str | None, task_id: str) -> str:
         """Whose task `task_id` must be, for this caller to reach it."""

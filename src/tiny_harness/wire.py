@@ -12,6 +12,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from tiny_harness.task.budget import Lineage
 from tiny_harness.task.details import details
 from tiny_harness.task.events import Event, MessageReceived, Status, StatusChanged, TextStreamed
+from tiny_harness.task.numbers import LARGEST_EXACT, quote_large_numbers
 from tiny_harness.task.requests import Incoming, Request, Response
 from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.states import State
@@ -28,15 +29,14 @@ PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 REQUEST, RESPONSE, LINEAGE = TypeAdapter(Request), TypeAdapter(Response), TypeAdapter(Lineage)
 
 
-def task_to_wire(snapshot: Snapshot, history_length: int | None = None) -> a2a.Task:
-    task, history, text = snapshot
-    newest = history if history_length is None else history[max(0, len(history) - history_length) :]
+def task_to_wire(snapshot: Snapshot) -> a2a.Task:
+    task, history, text, _ = snapshot
     return a2a.Task(
         id=task.id,
         context_id=task.context_id,
         status=_status(task.id, task.context_id, task.status),
         artifacts=[_answer(text)] if text else [],
-        history=[message for event in newest if (message := _spoken(task, event))],
+        history=[message for event in history if (message := _spoken(task, event))],
         metadata=details(task),
     )
 
@@ -59,7 +59,7 @@ def text_to_wire(task: Task, event: TextStreamed) -> a2a.TaskArtifactUpdateEvent
 
 
 def data_part(data: JsonValue) -> a2a.Part:
-    return ParseDict({"data": data, "mediaType": "application/json"}, a2a.Part())
+    return ParseDict({"data": quote_large_numbers(data), "mediaType": "application/json"}, a2a.Part())
 
 
 def dump(adapter: TypeAdapter[T], value: T) -> JsonObject:
@@ -84,25 +84,26 @@ def find_data(adapter: TypeAdapter[T], parts: Iterable[a2a.Part]) -> T | None:
 
 
 def incoming(message: a2a.Message) -> Incoming:
-    text, original = text_of(message.parts), to_json(message)
-    for index, part in enumerate(message.parts):
-        if "request_id" in part.data.struct_value.fields:
-            others = [*message.parts[:index], *message.parts[index + 1 :]]
-            return Incoming(text, original, to_json(part.data.struct_value), text_of(others))
-    return Incoming(text, original)
+    original = to_json(message)  # Once, as large data is slow to convert.
+    data = [part.get("data") for part in cast(list[JsonObject], original.get("parts", []))]
+    texts = list(map(_readable, message.parts, data))
+    for index, value in enumerate(data):
+        if isinstance(value, dict) and "request_id" in value:
+            return Incoming("\n".join(texts), original, value, "\n".join(texts[:index] + texts[index + 1 :]))
+    return Incoming("\n".join(texts), original)
 
 
 def text_of(parts: Iterable[a2a.Part], separator: str = "\n") -> str:
     """Parts as a model can read them."""
+    return separator.join(_readable(p, to_json(p)["data"] if p.HasField("data") else None) for p in parts)
 
-    def render(part: a2a.Part) -> str:
-        if part.HasField("data"):
-            return json.dumps(to_json(part)["data"], ensure_ascii=False)
-        if part.HasField("raw") or part.HasField("url"):
-            return f"[file: {' '.join(filter(None, [part.filename, part.media_type, part.url]))}]"
-        return part.text
 
-    return separator.join(map(render, parts))
+def _readable(part: a2a.Part, data: JsonValue) -> str:
+    if part.HasField("data"):
+        return json.dumps(data, ensure_ascii=False)
+    if part.HasField("raw") or part.HasField("url"):
+        return f"[file: {' '.join(filter(None, [part.filename, part.media_type, part.url]))}]"
+    return part.text
 
 
 def state_name(state: int) -> str:
@@ -120,7 +121,7 @@ def _whole_numbers(value: JsonValue) -> JsonValue:
             return {key: _whole_numbers(item) for key, item in value.items()}
         case list():
             return [_whole_numbers(item) for item in value]
-        case float() if value.is_integer() and abs(value) <= 2**53:
+        case float() if value.is_integer() and abs(value) <= LARGEST_EXACT:
             return int(value)
         case _:
             return value

@@ -15,9 +15,11 @@ import anyio.to_thread
 
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import connect
+from tiny_harness.memory import exiting_without_memory
 from tiny_harness.telemetry.metrics import watch_event_loop
 from tiny_harness.telemetry.observe import flush, observe
 from tiny_harness.telemetry.redaction import add_secrets
+from tiny_harness.web.connections import allow_enough_files
 from tiny_harness.web.server import address_of, serve_http
 from tiny_harness_supervisor import systemd
 from tiny_harness_supervisor.failures import ignore_cancelled_connections, log_failure
@@ -31,13 +33,14 @@ async def run(plan: Plan, files: list[Settings], sock: socket.socket | None) -> 
     add_secrets(secret for settings in files for secret in settings.secrets())
     observe(files[0], log_format=plan.log_format)
     ignore_cancelled_connections()
+    allow_enough_files()
     code = 0
     try:
         async with open_tree(give_up=exit_at_once) as tree:
             signals = Signals()
             await tree.add("signals", signals.receive).ready()
             tree.add("watchdog", lambda component: component.hold(systemd.feed_watchdog))
-            with signals.until_stop:
+            with exiting_without_memory(), signals.until_stop:
                 await _serve(tree, signals, plan, files, sock)
     except ComponentFailed as failure:
         code = log_failure(failure)

@@ -205,7 +205,7 @@ async def test_a_purge_leaves_no_bytes_in_the_files_of_a_store_that_is_in_use(on
 
 async def test_only_one_process_gets_each_push_and_they_come_in_order(store, twin):
     task = await take_reply(store, await submit(store, webhook=Webhook("w", "https://a.example")))
-    assert [due[1:] for due in await twin.webhooks.upcoming(10)] == [(task.id, "w")]
+    assert [due[1:3] for due in await twin.webhooks.upcoming(10)] == [(task.id, "w")]
     states = []
     while claims := [
         *filter(None, await asyncio.gather(*(s.webhooks.claim(task.id, "w") for s in (store, twin))))

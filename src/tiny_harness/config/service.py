@@ -31,7 +31,7 @@ class ServerSettings(Section):
     rate_limit_per_minute: Count = 600
     """The most requests a minute from one participant, or from one address when there is no participant."""
     rate_limit_exempt: tuple[Text, ...] = ()
-    """Participants that have no rate limit."""
+    """Participants with no limit on their rate or open requests. Agents of the same process have none."""
     cors_origins: tuple[WebOrigin, ...] = ()
     """Origins whose web pages may call the agent."""
     allow_anonymous: Flag = False

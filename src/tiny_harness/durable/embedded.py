@@ -24,6 +24,8 @@ _TUNING = (
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
 )
+# The server also opens an HTTP API, which a web page could reach by pointing its own name at this machine.
+_NO_FOREIGN_HOSTS = f'--dynamic-config-value=frontend.httpAllowedHosts=["{_HOST}"]'
 _PRAGMAS = ("--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL")
 
 
@@ -78,6 +80,7 @@ async def _start(stack: AsyncExitStack, settings: EmbeddedSettings, database: Pa
     binary = await temporal_binary(settings)
     port = _reserve(settings.port)
     command = [str(binary), "server", "start-dev", "--headless", f"--ip={_HOST}", f"--port={port}", *_TUNING]
+    command.append(_NO_FOREIGN_HOSTS)
     if settings.persist:
         _prepare(database)
         command += [f"--db-filename={database}", *_PRAGMAS]

@@ -3,8 +3,10 @@
 import ipaddress
 import socket
 from collections.abc import Collection
+from functools import partial
 
 import anyio
+import anyio.to_thread
 import httpx
 
 from tiny_harness import registry
@@ -31,7 +33,11 @@ async def checked_addresses(url: str, allowed_hosts: Collection[str]) -> list[st
     if host in (allowed.lower() for allowed in allowed_hosts) or registry.is_push_route(url):
         return [host]
     with anyio.fail_after(_RESOLVE_SECONDS):
-        found = await anyio.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
+        # In a thread of its own. The event loop's few also look up every model's and peer's name.
+        look_up = partial(socket.getaddrinfo, host.encode(), None, type=socket.SOCK_STREAM)
+        found = await anyio.to_thread.run_sync(
+            look_up, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+        )
     addresses = [str(entry[4][0]) for entry in found]
     if not all(map(_is_public, addresses)):
         raise Forbidden(

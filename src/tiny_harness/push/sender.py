@@ -8,8 +8,9 @@ import anyio
 import httpx
 from a2a import types as a2a
 from a2a.compat.v0_3.conversions import to_compat_task
+from anyio.abc import TaskGroup
 
-from tiny_harness import wire
+from tiny_harness import registry, wire
 from tiny_harness.peers.client import tls_context
 from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.database import StoreUnavailable
@@ -31,22 +32,37 @@ class PushSender:
         self._agent_id = agent_id
         self._webhooks = webhooks
         self._allowed_hosts = allowed_hosts
-        self._busy: set[tuple[str, str]] = set()
+        self._busy: dict[tuple[str, str], str] = {}
+        """The reporter of each webhook that is being posted to."""
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
             while True:
-                self._webhooks.due = due = anyio.Event()
+                self._webhooks.due = news = anyio.Event()
                 pause = _IDLE_SECONDS
                 with suppress(StoreUnavailable):
-                    for due_at, task_id, webhook_id in await self._webhooks.upcoming(2 * _AT_ONCE):
-                        if due_at > time.time():
-                            pause = min(pause, due_at - time.time())
-                        elif (task_id, webhook_id) not in self._busy and len(self._busy) < _AT_ONCE:
-                            self._busy.add((task_id, webhook_id))
-                            group.start_soon(self._drain, task_id, webhook_id)
+                    pause = await self._start_due(group)
                 with anyio.move_on_after(pause):
-                    await due.wait()
+                    await news.wait()
+
+    async def _start_due(self, group: TaskGroup) -> float:
+        """Returns the seconds until the next look."""
+        full = {reporter for reporter in self._busy.values() if not self._has_room(reporter)}
+        for due in await self._webhooks.upcoming(2 * _AT_ONCE, not_of=full):
+            if due.at > time.time():
+                return min(_IDLE_SECONDS, due.at - time.time())
+            if len(self._busy) == _AT_ONCE:
+                break
+            if not self._has_room(due.reporter):
+                return 0  # Their backlog may hide the webhooks of others.
+            if (due.task_id, due.webhook_id) not in self._busy:
+                self._busy[due.task_id, due.webhook_id] = due.reporter
+                group.start_soon(self._drain, due.task_id, due.webhook_id)
+        return _IDLE_SECONDS
+
+    def _has_room(self, reporter: str) -> bool:
+        """The rule of FairSlots. Its queue is of no use here, as what waits stays in the store."""
+        return list(self._busy.values()).count(reporter) < _AT_ONCE - len(self._busy)
 
     async def _drain(self, task_id: str, webhook_id: str) -> None:
         try:
@@ -56,7 +72,7 @@ class PushSender:
         except StoreUnavailable:
             await anyio.sleep(_IDLE_SECONDS)
         finally:
-            self._busy.remove((task_id, webhook_id))
+            del self._busy[task_id, webhook_id]
             self._webhooks.due.set()
 
     async def _attempt(self, delivery: Delivery) -> float | None:
@@ -85,6 +101,8 @@ class PushSender:
             headers[wire.PUSH_TOKEN_HEADER] = webhook.token
         if webhook.credentials:
             headers["Authorization"] = f"{webhook.scheme} {webhook.credentials}"
+        if registry.is_push_route(webhook.url):  # Under its name, a sibling's push is not rate-limited.
+            headers[wire.PARTICIPANT_HEADER] = self._agent_id
         if not webhook.legacy:
             headers["Content-Type"] = "application/a2a+json"
         # We connect to an address that was checked, so the name cannot change its answer in between.

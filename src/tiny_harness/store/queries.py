@@ -1,6 +1,7 @@
 """What a task's caller reads: its events, its history and text so far, and lists of tasks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, Select, bindparam, func, literal, select, tuple_
@@ -9,11 +10,13 @@ from tiny_harness.store import rows
 from tiny_harness.store.database import Database
 from tiny_harness.store.tables import events, tallies, tasks
 from tiny_harness.task.events import Event
-from tiny_harness.task.snapshot import Snapshot
+from tiny_harness.task.snapshot import MAX_WEIGHT, Snapshot
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 
 _BATCH = 100
+_LARGE_BATCH = 8
+"""For rows that may each hold a whole message."""
 
 _EVENTS = (
     select(events.c.body)
@@ -22,7 +25,12 @@ _EVENTS = (
     .order_by(events.c.seq)
 )
 _NEXT_EVENTS = _EVENTS.limit(_BATCH)
-_HISTORY = _EVENTS.where(events.c.in_history, events.c.seq <= bindparam("upto"))
+_NEWEST_HISTORY = (
+    _EVENTS.where(events.c.in_history, events.c.seq <= bindparam("upto"))
+    .order_by(None)
+    .order_by(events.c.seq.desc())
+    .limit(_LARGE_BATCH)
+)
 _TEXT = _EVENTS.where(events.c.kind == "text", events.c.seq <= bindparam("upto"))
 
 
@@ -35,6 +43,15 @@ class Filter:
     """In microseconds, like the cursor's time."""
 
 
+@dataclass
+class Listing:
+    snapshots: list[Snapshot]
+    total: int
+    """How many tasks match, on all pages."""
+    weight: int = 0
+    has_more: bool = False
+
+
 class Queries:
     def __init__(self, database: Database, agent: str) -> None:
         self._read = database.read
@@ -45,23 +62,73 @@ class Queries:
         where = {"of": self._agent, "key": task_id, "after": after}
         return await self._read(lambda db: [*map(rows.EVENT.validate_json, db.scalars(_NEXT_EVENTS, where))])
 
-    async def snapshots(self, of: Sequence[Task], *, history: bool = True) -> list[Snapshot]:
-        def read(connection: Connection, query: Select[str], task: Task, after: int) -> list[Event]:
-            where = {"of": self._agent, "key": task.id, "after": after, "upto": task.seq}
-            return [*map(rows.EVENT.validate_json, connection.scalars(query, where))]
-
-        def snapshot(connection: Connection, task: Task) -> Snapshot:
-            streams = task.text_from and task.state is not State.COMPLETED
-            pieces = read(connection, _TEXT, task, task.text_from - 1) if streams else []
-            dialogue = read(connection, _HISTORY, task, 0) if history else []
-            return Snapshot.of(task, [*dialogue, *pieces])
-
-        return await self._read(lambda connection: [snapshot(connection, task) for task in of])
+    async def snapshot(self, task: Task, length: int | None = None, room: float = math.inf) -> Snapshot:
+        return await self._read(lambda db: self._snapshot(db, task, length, room))
 
     async def page(
         self, only: Filter, size: int, before: tuple[int, str] | None = None
     ) -> tuple[list[Task], int]:
         """Up to `size` tasks, the last changed first, and how many match in all."""
+        query, count = self._matching(only, before)
+
+        def page(db: Connection) -> tuple[list[Task], int]:
+            found = db.execute(query.limit(size)).all()
+            return [rows.from_row(db, row, all_calls=True).task for row in found], db.scalar(count) or 0
+
+        return await self._read(page)
+
+    async def listing(
+        self, only: Filter, size: int, before: tuple[int, str] | None, length: int | None
+    ) -> Listing:
+        """A page with each task's history. It ends before it would weigh too much, but is never empty."""
+        query, count = self._matching(only, before)
+
+        def listing(db: Connection) -> Listing:
+            page = Listing([], db.scalar(count) or 0)
+            with db.execute(query.limit(size + 1).execution_options(yield_per=_LARGE_BATCH)) as found:
+                for row in found:
+                    page.has_more = True
+                    if len(page.snapshots) == size:
+                        break
+                    task = rows.from_row(db, row, all_calls=True).task
+                    snapshot = self._snapshot(db, task, length, MAX_WEIGHT)
+                    weight = page.weight + snapshot.weight + len(row.body)
+                    if page.snapshots and weight > MAX_WEIGHT:
+                        break
+                    page.snapshots.append(snapshot)
+                    page.weight, page.has_more = weight, False
+            return page
+
+        return await self._read(listing)
+
+    async def counts(self) -> dict[str, int]:
+        query = (
+            select(tallies.c.state, func.sum(tallies.c.tasks)).filter_by(agent=self._agent).group_by("state")
+        )
+        found = await self._read(lambda connection: connection.execute(query).all())
+        return {state.value: 0 for state in State} | {state: int(count) for state, count in found}
+
+    def _snapshot(self, db: Connection, task: Task, length: int | None, room: float) -> Snapshot:
+        def read(query: Select[str], after: int, upto: int) -> list[str]:
+            return [*db.scalars(query, {"of": self._agent, "key": task.id, "after": after, "upto": upto})]
+
+        def newest_first() -> Iterator[Event]:
+            upto = task.seq
+            while True:
+                for body in (batch := read(_NEWEST_HISTORY, 0, upto)):
+                    yield (event := rows.EVENT.validate_json(body))
+                    upto = event.seq - 1
+                if len(batch) < _LARGE_BATCH:
+                    return
+
+        streams = task.text_from and task.state is not State.COMPLETED
+        pieces = read(_TEXT, task.text_from - 1, task.seq) if streams else []
+        return Snapshot.of(task, newest_first(), map(rows.EVENT.validate_json, pieces), length, room)
+
+    def _matching(
+        self, only: Filter, before: tuple[int, str] | None
+    ) -> tuple[Select[*tuple[object, ...]], Select[int]]:
+        """The query for the tasks, the last changed first, and the one that counts them."""
         by_tally = {"agent": self._agent, "reporter": only.reporter, "state": only.state}
         by_tally = {name: value for name, value in by_tally.items() if value is not None}
         narrower = [tasks.c.context == only.context_id] if only.context_id else []
@@ -76,17 +143,4 @@ class Queries:
             matching = matching.where(tuple_(tasks.c.status_at, tasks.c.task) < tuple_(*map(literal, before)))
         # A context has few tasks. The sum keeps the planner from walking all the reporter's in time order.
         newest = tasks.c.status_at + 0 if only.context_id else tasks.c.status_at
-        query = matching.order_by(newest.desc(), tasks.c.task.desc()).limit(size)
-
-        def page(db: Connection) -> tuple[list[Task], int]:
-            found = [rows.from_row(db, row, all_calls=True).task for row in db.execute(query).all()]
-            return found, db.scalar(count) or 0
-
-        return await self._read(page)
-
-    async def counts(self) -> dict[str, int]:
-        query = (
-            select(tallies.c.state, func.sum(tallies.c.tasks)).filter_by(agent=self._agent).group_by("state")
-        )
-        found = await self._read(lambda connection: connection.execute(query).all())
-        return {state.value: 0 for state in State} | {state: int(count) for state, count in found}
+        return matching.order_by(newest.desc(), tasks.c.task.desc()), count

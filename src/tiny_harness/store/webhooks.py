@@ -1,7 +1,8 @@
 """Push configurations, each with its place in the task's event log: a transactional outbox."""
 
 import time
-from typing import Annotated
+from collections.abc import Collection
+from typing import Annotated, NamedTuple
 
 import anyio
 from pydantic import Field, TypeAdapter
@@ -42,7 +43,19 @@ class Delivery:
     failures: int
 
 
+class Due(NamedTuple):
+    at: float
+    task_id: str
+    webhook_id: str
+    reporter: str
+
+
 _WEBHOOK = TypeAdapter(Webhook)
+_REPORTER = (
+    select(tasks.c.reporter)
+    .where(tasks.c.agent == webhooks.c.agent, tasks.c.task == webhooks.c.task)
+    .scalar_subquery()
+)
 
 
 class Webhooks:
@@ -72,17 +85,15 @@ class Webhooks:
         statement = delete(webhooks).filter_by(**self._key(task_id, webhook_id))
         await self._database.write(rows.lock_name(self._agent, task_id), lambda db: db.execute(statement))
 
-    async def upcoming(self, limit: int) -> list[tuple[float, str, str]]:
-        """The due time, task and id of the webhooks with something to deliver, the soonest first."""
+    async def upcoming(self, limit: int, not_of: Collection[str] = ()) -> list[Due]:
+        """The webhooks with something to deliver, the soonest first, leaving out those reporters'."""
         query = (
-            select(webhooks.c.due_at, webhooks.c.task, webhooks.c.id)
-            .where(webhooks.c.agent == self._agent, webhooks.c.due_at.is_not(None))
+            select(webhooks.c.due_at, webhooks.c.task, webhooks.c.id, _REPORTER)
+            .where(webhooks.c.agent == self._agent, webhooks.c.due_at.is_not(None), _REPORTER.not_in(not_of))
             .order_by(webhooks.c.due_at)
             .limit(limit)
         )
-        return await self._database.read(
-            lambda db: [(at / 1e6, task, id) for at, task, id in db.execute(query)]
-        )
+        return await self._database.read(lambda db: [Due(at / 1e6, *rest) for at, *rest in db.execute(query)])
 
     async def claim(self, task_id: str, webhook_id: str) -> Delivery | None:
         """Lease the webhook's next event, if one is due. A lease that a crash leaves behind runs out."""

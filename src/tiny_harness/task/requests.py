@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import JsonValue
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.transcript import JsonObject
 
 Verdict = Literal["approved", "denied", "answered", "withdrawn"]
@@ -82,6 +83,7 @@ def read_reply(request: Request, message: Incoming) -> Response | None:
         return None
     # A client may send the request back with its answer added. Only what differs from it is said.
     known = {**asdict(request), "options": list(request.options)}
+    known["arguments"] = quote_large_numbers(request.arguments)
     said = {name: value for name, value in message.reply.items() if value not in (None, known.get(name))}
     approved, text = said.pop("approved", None), said.pop("text", "")
     words = [each.strip() for each in (str(text), message.beside) if each.strip()]

@@ -1,11 +1,18 @@
 """A task as its caller is shown it at one moment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from tiny_harness.task.events import Event, TextStreamed, in_history
+from pydantic_core import to_json
+
+from tiny_harness.json_size import weigh
+from tiny_harness.task.events import Event, MessageReceived, StatusChanged, TextStreamed, in_history
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
+
+MAX_WEIGHT = 4 * 1024 * 1024
+"""Of a task's history, and of a page of tasks, in one answer."""
 
 
 class Snapshot(NamedTuple):
@@ -13,11 +20,40 @@ class Snapshot(NamedTuple):
     history: Sequence[Event]
     text: str
     """The answer so far."""
+    weight: int
 
     @classmethod
-    def of(cls, task: Task, events: Sequence[Event]) -> "Snapshot":
-        history = [event for event in events if in_history(event)]
-        if task.state is State.COMPLETED:
-            return cls(task, history, task.status.text)
-        pieces = (e.text for e in events if isinstance(e, TextStreamed) and 0 < task.text_from <= e.seq)
-        return cls(task, history, "".join(pieces))
+    def of(
+        cls,
+        task: Task,
+        newest_first: Iterable[Event],
+        pieces: Iterable[Event],
+        length: int | None,
+        room: float,
+    ) -> "Snapshot":
+        """With the newest `length` messages, or as many as fit in `room`. The very newest always does."""
+        history: list[Event] = []
+        weight = 0
+        for event in islice(filter(in_history, newest_first), length):
+            more = weigh(to_json(_said(event)))
+            if history and weight + more > room:
+                break
+            history.append(event)
+            weight += more
+        text = task.status.text
+        if task.state is not State.COMPLETED:
+            text = "".join(
+                e.text for e in pieces if isinstance(e, TextStreamed) and 0 < task.text_from <= e.seq
+            )
+        weight += len(text) + weigh(to_json([task.status, *(call.entry for call in task.calls.values())]))
+        return cls(task, history[::-1], text, weight)
+
+
+def _said(event: Event) -> object:
+    match event:
+        case MessageReceived():
+            return event.message
+        case StatusChanged():
+            return event.status
+        case TextStreamed():
+            return event.text

@@ -1,7 +1,10 @@
 """The SDK's JSON-RPC and HTTP+JSON routes, mended where they misreport a caller's mistake."""
 
 import json
+import math
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 
 from a2a import types as a2a
 from a2a.compat.v0_3 import a2a_v0_3_pb2 as old_proto
@@ -18,11 +21,15 @@ from pydantic import JsonValue
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Message
 
+from tiny_harness.task.numbers import LARGEST_EXACT
 from tiny_harness.web.handler import ContextBuilder, Handler
+from tiny_harness.web.state import CONTEXT, RequestContext
 
 # Under Uvicorn the SDK's streams would cut themselves off at a shutdown. This lets us end them cleanly first.
 _STREAM_GRACE_SECONDS = 2
+_LONG_NUMBER = re.compile(rb"[0-9][0-9.]{15}")
 
 
 def protocol_routes() -> list[Route]:
@@ -37,6 +44,10 @@ def protocol_routes() -> list[Route]:
 
 def _mended(route: Route) -> Route:
     async def endpoint(request: Request) -> Response:
+        caller: RequestContext = request.scope[CONTEXT]
+        await caller.share.give_way()
+        if _LONG_NUMBER.search(await request.body()):
+            request = await _with_exact_numbers(request)
         body: JsonValue = await request.json() if await request.body() else None
         fields = body if isinstance(body, dict) else {}
         try:
@@ -49,10 +60,36 @@ def _mended(route: Route) -> Route:
                 return JSONResponse(build_error_response(call_id, error))
             response = JSONResponse(build_rest_error_payload(error), 400)
         else:
+            await caller.share.give_way()
             response: Response = await route.endpoint(request)
         return _named(response) if route.path.startswith("/v1/") and response.status_code >= 400 else response
 
     return Route(route.path, endpoint, methods=route.methods, name=route.name)
+
+
+async def _with_exact_numbers(request: Request) -> Request:
+    """The same request, with a string for each whole number that the SDK would round."""
+
+    def whole(text: str) -> int | str:
+        return text if LARGEST_EXACT < abs(float(text)) < math.inf or _is_rounded(text) else int(text)
+
+    def decimal(text: str) -> float | str:
+        return text if _is_rounded(text) else float(text)
+
+    body: JsonValue = json.loads(await request.body(), parse_int=whole, parse_float=decimal)
+    if isinstance(body, dict) and "id" in body:  # JSON-RPC's own, which goes back as it came.
+        body["id"] = (await request.json())["id"]
+    content = json.dumps(body).encode()
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": content}
+
+    return Request(request.scope, replay)
+
+
+def _is_rounded(text: str) -> bool:
+    """One that is past the range of a double is not rounded: it is refused later."""
+    return LARGEST_EXACT <= abs(number := float(text)) < math.inf and Decimal(text) != Decimal(repr(number))
 
 
 def _rehearse(path: str, body: dict[str, JsonValue], query: Mapping[str, str]) -> None:

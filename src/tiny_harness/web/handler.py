@@ -11,7 +11,6 @@ from a2a.server.routes import DefaultServerCallContextBuilder
 from a2a.utils import errors
 from a2a.utils import task as paging
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
-from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.message import Message as Proto
 from starlette.requests import Request
 
@@ -27,7 +26,8 @@ from tiny_harness.task.task import Task
 from tiny_harness.task_service import TaskEnded, is_valid_id
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.web.card import VERSIONS
-from tiny_harness.web.intake import VERSION, accept, checked_webhook
+from tiny_harness.web.intake import VERSION, accept, checked_webhook, require_fields
+from tiny_harness.web.limits import Refusal
 from tiny_harness.web.state import CONTEXT, RequestContext
 
 log = get_logger(__name__)
@@ -51,10 +51,13 @@ def _operation(params: Proto, context: Context) -> Generator[RequestContext]:
     try:
         if context.state["headers"][VERSION] not in VERSIONS:  # The SDK compares only the major version.
             raise errors.VersionNotSupportedError(f"The A2A-Version must be {' or '.join(VERSIONS)}.")
-        validate_proto_required_fields(params)
+        require_fields(params)
         yield context.state[CONTEXT]
     except errors.A2AError:
         raise
+    except Refusal as refusal:
+        context.state[CONTEXT].refusal = refusal.with_traceback(None)  # Its frames hold the answer.
+        raise errors.UnsupportedOperationError(refusal.message) from None
     except UnknownTask:
         raise errors.TaskNotFoundError from None
     except TooManyWebhooks:
@@ -74,9 +77,7 @@ class Handler(RequestHandler):
         with _operation(params, context) as caller:
             length, wait = _history_length(params.configuration), not params.configuration.return_immediately
             task = await accept(caller, params, context.state["headers"])
-            return wire.task_to_wire(
-                await caller.agent.tasks.outcome(task, wait=wait, history=length != 0), length
-            )
+            return await _receipt(caller, await caller.agent.tasks.outcome(task, wait=wait, history=length))
 
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: Context
@@ -84,10 +85,12 @@ class Handler(RequestHandler):
         with _operation(params, context) as caller:
             length = _history_length(params.configuration)
             task = await accept(caller, params, context.state["headers"])
-            following = caller.agent.tasks.follow(task, lambda state: state.settled, history=length != 0)
+            following = caller.agent.tasks.follow(task, lambda state: state.settled, history=length)
             async with aclosing(following) as events:
                 async for event in events:
-                    yield _to_wire(task, event, length)
+                    yield (
+                        await _receipt(caller, event) if isinstance(event, Snapshot) else _update(task, event)
+                    )
 
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: Context
@@ -96,16 +99,21 @@ class Handler(RequestHandler):
             task = await caller.agent.tasks.get(caller.participant, params.id)
             if task.state.terminal:
                 raise errors.UnsupportedOperationError(f"The task is {task.state}. Read it with GetTask.")
-            following = caller.agent.tasks.follow(task, lambda state: state.terminal, history=True)
+            following = caller.agent.tasks.follow(task, lambda state: state.terminal, history=None)
             async with aclosing(following) as events:
-                async for event in events:
-                    yield _to_wire(task, event, None)
+                async with caller.share.reads:
+                    event = await anext(events)
+                while event:
+                    yield await _shown(caller, event) if isinstance(event, Snapshot) else _update(task, event)
+                    event = await anext(events, None)
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: Context) -> a2a.Task:
         with _operation(params, context) as caller:
             length = _history_length(params)
-            task = await caller.agent.tasks.get(caller.participant, params.id)
-            return (await _shown(caller, [task], length))[0]
+            async with caller.share.reads:
+                task = await caller.agent.tasks.get(caller.participant, params.id)
+                snapshot = await caller.agent.tasks.snapshot(task, history=length)
+            return await _shown(caller, snapshot)
 
     async def on_list_tasks(self, params: a2a.ListTasksRequest, context: Context) -> a2a.ListTasksResponse:
         with _operation(params, context) as caller:
@@ -116,12 +124,14 @@ class Handler(RequestHandler):
                 _filter(caller, params),
                 _cursor(params.page_token),
             )
-            page = a2a.ListTasksResponse(page_size=size)
-            tasks, page.total_size = await caller.agent.tasks.page(only, size + 1, before)
-            page.tasks.extend(await _shown(caller, tasks[:size], length))
-            if len(tasks) > size:
-                last = paging.ListTasksCursor(micros(tasks[size - 1].status.at) * 1000, tasks[size - 1].id)
-                page.next_page_token = paging.encode_list_tasks_cursor(last)
+            async with caller.share.reads:
+                found = await caller.agent.tasks.listing(only, size, before, history=length)
+            tasks = await _converted(caller, found.snapshots, found.weight)
+            page = a2a.ListTasksResponse(page_size=size, total_size=found.total, tasks=tasks)
+            if found.has_more:
+                last = found.snapshots[-1].task
+                cursor = paging.ListTasksCursor(micros(last.status.at) * 1000, last.id)
+                page.next_page_token = paging.encode_list_tasks_cursor(cursor)
             if not params.include_artifacts:
                 for listed in page.tasks:
                     listed.ClearField("artifacts")
@@ -133,7 +143,7 @@ class Handler(RequestHandler):
                 task = await caller.agent.tasks.cancel(caller.participant, params.id)
             except TaskEnded as ended:
                 raise errors.TaskNotCancelableError(f"The task is already {ended.state}.") from None
-            return (await _shown(caller, [task], None))[0]
+            return await _receipt(caller, await caller.agent.tasks.snapshot(task, history=None))
 
     async def on_create_task_push_notification_config(
         self, params: PushConfig, context: Context
@@ -178,19 +188,31 @@ def _history_length(wish: HistoryWish) -> int | None:
     return wish.history_length if wish.HasField("history_length") else None
 
 
-async def _shown(caller: RequestContext, tasks: list[Task], history_length: int | None) -> list[a2a.Task]:
-    snapshots = await caller.agent.tasks.snapshots(tasks, history=history_length != 0)
-    return [wire.task_to_wire(snapshot, history_length) for snapshot in snapshots]
+async def _converted(caller: RequestContext, snapshots: list[Snapshot], weight: int) -> list[a2a.Task]:
+    """Raises Refusal if the caller has too much under way."""
+    caller.share.hold(weight)
+    await caller.share.give_way()
+    tasks = [wire.task_to_wire(snapshot) for snapshot in snapshots]
+    await caller.share.give_way()  # The SDK converts them again.
+    return tasks
 
 
-def _to_wire(task: Task, event: Snapshot | StatusChanged | TextStreamed, history_length: int | None) -> Event:
-    match event:
-        case TextStreamed():
-            return wire.text_to_wire(task, event)
-        case StatusChanged():
-            return wire.status_to_wire(task.id, task.context_id, event)
-        case Snapshot():
-            return wire.task_to_wire(event, history_length)
+async def _shown(caller: RequestContext, snapshot: Snapshot) -> a2a.Task:
+    return (await _converted(caller, [snapshot], snapshot.weight))[0]
+
+
+async def _receipt(caller: RequestContext, snapshot: Snapshot) -> a2a.Task:
+    """A refusal would say that the request had no effect, which is no longer true. So the history goes."""
+    try:
+        return await _shown(caller, snapshot)
+    except Refusal:
+        return wire.task_to_wire(snapshot._replace(history=()))
+
+
+def _update(task: Task, event: StatusChanged | TextStreamed) -> Event:
+    if isinstance(event, TextStreamed):
+        return wire.text_to_wire(task, event)
+    return wire.status_to_wire(task.id, task.context_id, event)
 
 
 def _filter(caller: RequestContext, params: a2a.ListTasksRequest) -> Filter:

@@ -6,7 +6,9 @@ from uuid import uuid4
 
 from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, UnsupportedOperationError
+from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.json_format import SerializeToJsonError
+from google.protobuf.message import Message as Proto
 
 from tiny_harness import wire
 from tiny_harness.push.addresses import Forbidden, checked_addresses
@@ -32,10 +34,26 @@ VERSION = "a2a-version"
 _HEADER_VALUE = re.compile(r"(?! )[ -~]{0,8192}(?<! )")
 
 
+def require_fields(params: Proto) -> None:
+    """The SDK's check walks every part and value slowly, though none is required. It gets a bare copy."""
+    bare = type(params)()
+    bare.CopyFrom(params)
+    if isinstance(bare, a2a.SendMessageRequest | a2a.CancelTaskRequest):
+        bare.ClearField("metadata")
+    if isinstance(bare, a2a.SendMessageRequest) and bare.HasField("message"):
+        bare.message.ClearField("metadata")
+        del bare.message.parts[1:]
+        for part in bare.message.parts:
+            part.Clear()
+    validate_proto_required_fields(bare)
+
+
 async def accept(caller: RequestContext, request: a2a.SendMessageRequest, headers: Mapping[str, str]) -> Task:
     message, tasks, webhook = request.message, caller.agent.tasks, None
+    await caller.share.give_way()
     incoming = _incoming(message)
-    lineage = wire.parse(wire.LINEAGE, wire.to_json(message.metadata).get(wire.LINEAGE_KEY))
+    metadata = incoming.original.get("metadata")
+    lineage = wire.parse(wire.LINEAGE, metadata.get(wire.LINEAGE_KEY)) if isinstance(metadata, dict) else None
     task_id = message.task_id or str(uuid4())
     if request.configuration.HasField("task_push_notification_config"):
         config = request.configuration.task_push_notification_config

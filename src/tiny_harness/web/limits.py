@@ -1,32 +1,53 @@
 """Refusals that are decided before the store is touched."""
 
-import codecs
 import math
 import re
 import time
 from collections import Counter
+from collections.abc import Mapping
 from itertools import accumulate
+from typing import Literal, NamedTuple
 
-import anyio
-import anyio.lowlevel
 from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+
+from tiny_harness.config.addresses import is_loopback
+from tiny_harness.json_size import VALUE_BYTES, count_values, punctuation
+from tiny_harness.telemetry.logs import get_logger
+
+log = get_logger(__name__)
 
 MAX_NESTING = 32
-_LINGER_SECONDS = 1
+MAX_VALUES = 50_000
+_WARNINGS_A_MINUTE = 10
 
-_NOT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.?)*+"?|[^"\[\]{}]+', re.DOTALL)
+# No name server has a say in where these lead: an IP address, or localhost and the names under it.
+_FIXED_HOST = re.compile(r"[0-9.]*|\[[0-9a-f:.]+\]|([\w.-]+\.)?localhost\.?")
+_PORT = re.compile(r":[0-9]*$")
 _PARSE_ERROR, _INVALID_REQUEST, _CONTENT_TYPE_NOT_SUPPORTED = -32700, -32600, -32005
-_STATUS_NAMES = {401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED", 500: "INTERNAL", 503: "UNAVAILABLE"}
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+
+class Caller(NamedTuple):
+    kind: Literal["participant", "address"]
+    name: str
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, message: str, retry_after: int | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, retry_after: int | None = None, headers: Mapping[str, str] = {}
+    ) -> None:
         error = {"code": status, "status": _STATUS_NAMES.get(status, "INVALID_ARGUMENT"), "message": message}
-        headers = {"Retry-After": str(retry_after)} if retry_after else None
-        self.response = JSONResponse({"error": error}, status, headers)
+        wait = {"Retry-After": str(retry_after)} if retry_after else {}
+        self.message = message
+        self.response = JSONResponse({"error": error}, status, {**headers, **wait})
 
 
 class _BadBody(Refusal):
@@ -39,25 +60,20 @@ class _BadBody(Refusal):
             self.response = JSONResponse(answer, 200 if status == 400 else status)
 
 
-class _Lingering(JSONResponse):
-    """Answers at once, then discards the rest of the request for a moment.
+class Warnings:
+    """Logs who is held back: each once a minute, and only a few of them, so that a flood stays out of it."""
 
-    Closing with it unread would reset the connection, and a client that is still sending would not see why.
-    """
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+        self._window_ends = 0.0
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": self.body, "more_body": True})
-        with anyio.move_on_after(_LINGER_SECONDS):
-            while (await receive()).get("more_body"):
-                await anyio.lowlevel.checkpoint()
-        await send({"type": "http.response.body", "body": b""})
-
-
-class _TooLarge(Refusal):
-    def __init__(self, max_bytes: float) -> None:
-        super().__init__(413, f"The request is over the limit of {max_bytes} bytes. Send less.")
-        self.response = _Lingering(from_json(bytes(self.response.body)), 413, {"Connection": "close"})
+    def warn(self, who: str, reason: str) -> None:
+        if (now := time.monotonic()) >= self._window_ends:
+            self._named.clear()
+            self._window_ends = now + 60
+        if who not in self._named and len(self._named) < _WARNINGS_A_MINUTE:
+            self._named.add(who)
+            log.warning("throttling %s: %s", who, reason)
 
 
 class RateLimit:
@@ -65,10 +81,10 @@ class RateLimit:
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
-        self._counts = Counter[tuple[str, str]]()
+        self._counts = Counter[Caller]()
         self._window_ends = 0.0
 
-    def count(self, caller: tuple[str, str]) -> None:
+    def count(self, caller: Caller) -> None:
         now = time.monotonic()
         if now >= self._window_ends:
             self._counts.clear()
@@ -79,31 +95,40 @@ class RateLimit:
             raise Refusal(429, f"Over {self._per_minute} requests a minute. Try again in {wait} s.", wait)
 
 
-async def read_body(request: Request, max_bytes: float) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > max_bytes:
-        raise _TooLarge(max_bytes)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > max_bytes:
-            raise _TooLarge(max_bytes)
-    return bytes(body).removeprefix(codecs.BOM_UTF8)
+def require_local_host(request: Request) -> None:
+    """A web page whose own name has been pointed at this machine could otherwise call as anyone."""
+    host = _PORT.sub("", request.headers.get("host", "").lower())
+    # The address that the connection came to. A client that calls the app with no socket puts its name here.
+    server: str = (request.scope.get("server") or ("",))[0]
+    is_neighbours_name = "." not in host and not is_loopback(
+        server
+    )  # Such as a container's. Nobody sells it.
+    if not (_FIXED_HOST.fullmatch(host) or host == server or is_neighbours_name):
+        raise Refusal(
+            403,
+            f"This agent's public URL is on loopback, so it does not answer to the host {host:.100}. "
+            "To reach it by that name, set --base-url or [server] base_url.",
+        )
 
 
-def require_plain_json(request: Request, body: bytes) -> None:
+def checked_weight(request: Request, body: bytes) -> int:
+    """The weight of a body that is plain JSON within the limits."""
     # Any other type could be posted by a foreign web page without a preflight.
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type not in ("application/json", "application/a2a+json"):
         message = "The Content-Type must be application/json or application/a2a+json."
         raise _BadBody(request, 415, _CONTENT_TYPE_NOT_SUPPORTED, message)
-    if body.count(b"[") + body.count(b"{") > MAX_NESTING:
-        depths = accumulate(1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", body))
-        if any(depth > MAX_NESTING for depth in depths):
-            message = f"The JSON is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
-            raise _BadBody(request, 400, _INVALID_REQUEST, message)
+    marks = punctuation(body)
+    depths = accumulate(1 if bracket in b"[{" else -1 for bracket in marks.replace(b",", b""))
+    if any(depth > MAX_NESTING for depth in depths):
+        message = f"The JSON is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
+        raise _BadBody(request, 400, _INVALID_REQUEST, message)
+    if (values := count_values(marks)) > MAX_VALUES:
+        message = f"The JSON has over the limit of {MAX_VALUES} values. Send less, or send the data as text."
+        raise _BadBody(request, 400, _INVALID_REQUEST, message)
     try:
         # The SDK's parser lets NaN and lone surrogates in, and then cannot write them out.
         from_json(body, allow_inf_nan=False)
     except ValueError as error:
         raise _BadBody(request, 400, _PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
+    return len(body) + VALUE_BYTES * values

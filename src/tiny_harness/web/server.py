@@ -15,6 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tiny_harness.config.addresses import is_loopback, split_bind
 from tiny_harness.errors import HarnessError
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.web.connections import CappedSocket
+from tiny_harness.web.transfer import serve_timed
 
 # Connections wait here while the agents start, and in a burst. The kernel caps it at its own limit.
 BACKLOG = 4096
@@ -71,11 +73,15 @@ async def serve_http(
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     async def cancellable_app(scope: Scope, receive: Receive, send: Send) -> None:
-        with anyio.CancelScope() as request:
-            if scope["type"] != "lifespan":
-                requests.add(request)
+        if scope["type"] == "lifespan":
+            await app(scope, receive, send)
+            return
+        with anyio.CancelScope() as request, capped.serving(scope) as connection:
+            requests.add(request)
             try:
-                await app(scope, receive, send)
+                is_unfinished = await serve_timed(app, scope, receive, send)
+                if is_unfinished and connection and scope["http_version"] != "2":  # That has other streams.
+                    connection.hang_up()
             finally:
                 requests.discard(request)
 
@@ -89,14 +95,14 @@ async def serve_http(
                 await worker_serve(
                     ASGIWrapper(cancellable_app),  # pyright: ignore[reportArgumentType]
                     _config(),
-                    sockets=Sockets([], [sock], []),
+                    sockets=Sockets([], [capped], []),
                     shutdown_trigger=until_stopping,
                 )
         finally:
             stopped.set()
 
     hypercorn_scope = anyio.CancelScope(shield=True)  # Hypercorn's clean-up breaks under cancellation.
-    with sock:
+    with CappedSocket(sock) as capped:
         async with anyio.create_task_group() as group:
             group.start_soon(run_hypercorn)
             try:

@@ -9,7 +9,9 @@ from tiny_harness.config import Settings
 from tiny_harness.durable.temporal import Temporal
 from tiny_harness.store.store import Store
 from tiny_harness.task_service import TaskService
+from tiny_harness.web.limits import Refusal
 from tiny_harness.web.listeners import Listeners
+from tiny_harness.web.shares import Share
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,15 @@ class AgentState:
     started_at: float = field(default_factory=time.time)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RequestContext:
     """One request: to which agent, and from whom. The gate leaves it in the ASGI scope."""
 
     agent: AgentState
     participant: str | None
+    share: Share
+    refusal: Refusal | None = None
+    """The gate answers with this in place of the SDK's error, which could not be a 429."""
 
 
 CONTEXT = "tiny_harness.request"

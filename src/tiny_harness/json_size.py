@@ -1,0 +1,23 @@
+"""How large a JSON text is, found without parsing it."""
+
+import re
+
+VALUE_BYTES = 64
+"""What a value weighs beside its text. It takes about that much memory, and is slow to convert."""
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_OTHER_BYTES = bytes(set(range(256)) - set(b"[]{},"))
+
+
+def punctuation(text: bytes) -> bytes:
+    """The brackets and commas that stand outside strings."""
+    return _STRING.sub(b"", text).translate(None, _OTHER_BYTES)
+
+
+def count_values(marks: bytes) -> int:
+    """Each member of a list or an object follows its opening bracket or a comma. An empty one counts one."""
+    return len(marks.translate(None, b"]}"))
+
+
+def weigh(text: bytes) -> int:
+    return len(text) + VALUE_BYTES * count_values(punctuation(text))

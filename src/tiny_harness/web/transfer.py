@@ -1,0 +1,124 @@
+"""Moving a request in and its answer out, with a client that may be slow, silent or still sending."""
+
+import codecs
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import anyio.lowlevel
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tiny_harness.concurrency import racing
+from tiny_harness.web.limits import Refusal
+
+BODY_SECONDS = 30
+WRITE_SECONDS = 30
+_PIECE_BYTES = 64 * 1024
+_LINGER_SECONDS = 1
+_TIMED = "tiny_harness.timed"
+_CLOSE = {"Connection": "close"}
+
+
+class Body:
+    """A request's body. It is read when it is first wanted, so that a refusal need not wait for it."""
+
+    def __init__(self, request: Request, max_bytes: float) -> None:
+        self._request, self._max_bytes = request, max_bytes
+        self._content: bytes | None = None
+        self._is_begun, self._size = False, 0
+        declared = request.headers.get("content-length", "")
+        self._check(int(declared) if declared.isdecimal() else 0)
+
+    async def read(self, on_growth: Callable[[int], None] = lambda size: None) -> bytes:
+        if not self._is_begun:
+            self._is_begun, chunks = True, list[bytes]()
+            with anyio.move_on_after(BODY_SECONDS):
+                async for chunk in self._request.stream():
+                    chunks.append(chunk)
+                    self._size += len(chunk)
+                    self._check(self._size)
+                    on_growth(self._size)
+                self._content = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+        self.refuse_if_cut_short()
+        return self._content or b""
+
+    async def replay(self) -> Message:
+        return {"type": "http.request", "body": await self.read()}
+
+    def refuse_if_cut_short(self) -> None:
+        if self._is_begun and self._content is None:
+            self._check(self._size)
+            raise Refusal(408, f"The request's body did not arrive within {BODY_SECONDS} s.", headers=_CLOSE)
+
+    def _check(self, size: int) -> None:
+        if size > self._max_bytes:
+            message = f"The request is over the limit of {self._max_bytes} bytes. Send less."
+            raise Refusal(413, message, headers=_CLOSE)
+
+
+async def serve_timed(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
+    """Run `app`, and cancel it if the client stops reading. Returns whether an answer was left unfinished."""
+    if _TIMED in scope:  # Our own server has done this already.
+        await app(scope, receive, send)
+        return False
+    transfer = _Transfer(receive, send)
+    with transfer.patience:
+        await app({**scope, _TIMED: True}, transfer.receive, transfer.send)
+    return transfer.is_unfinished
+
+
+class _Transfer:
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._has_all = False
+        self.is_unfinished = False
+        self.patience = anyio.CancelScope()
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._has_all = not message.get("more_body")
+        return message
+
+    async def send(self, message: Message) -> None:
+        self.is_unfinished = True
+        body: bytes = message.get("body", b"")
+        # In pieces, so that the time-out cuts off a client that has stopped, and not one that is slow.
+        whole = max(0, len(body) - 1) // _PIECE_BYTES * _PIECE_BYTES
+        for start in range(0, whole, _PIECE_BYTES):
+            await self._write({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+        if whole:
+            message = {**message, "body": body[whole:]}
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        await (self._linger if is_last and not self._has_all else self._write)(message)
+        self.is_unfinished = not is_last
+
+    async def _write(self, message: Message) -> None:
+        self.patience.deadline = anyio.current_time() + WRITE_SECONDS
+        try:
+            await self._send(message)
+        finally:
+            self.patience.deadline = math.inf
+
+    async def _linger(self, last: Message) -> None:
+        """Answer at once, then discard the rest of the request for a moment.
+
+        Closing with it unread would reset the connection, and a client that is sending would not see why.
+        """
+        await self._write({**last, "more_body": True})
+        with anyio.move_on_after(_LINGER_SECONDS):
+            await self._discard()
+
+        async def keep_discarding() -> None:  # Hypercorn cannot close while its queue of the body is full.
+            await self._discard()
+            await anyio.sleep_forever()
+
+        async with racing(keep_discarding):
+            await self._write({**last, "body": b""})
+
+    async def _discard(self) -> None:
+        with suppress(ClientDisconnect):
+            while not self._has_all:
+                await self.receive()
+                await anyio.lowlevel.checkpoint()
