@@ -10,14 +10,12 @@ _OTHER_BYTES = bytes(set(range(256)) - set(b"[]{},"))
 
 
 def punctuation(text: bytes) -> bytes:
-    """The brackets and commas that stand outside strings."""
+    """The brackets and commas that stand outside strings.
+
+    Their number is that of the values, with each list and object counted twice, as those cost the most.
+    """
     return _STRING.sub(b"", text).translate(None, _OTHER_BYTES)
 
 
-def count_values(marks: bytes) -> int:
-    """Each member of a list or an object follows its opening bracket or a comma. An empty one counts one."""
-    return len(marks.translate(None, b"]}"))
-
-
 def weigh(text: bytes) -> int:
-    return len(text) + VALUE_BYTES * count_values(punctuation(text))
+    return len(text) + VALUE_BYTES * len(punctuation(text))

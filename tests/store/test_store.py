@@ -103,6 +103,16 @@ async def test_tallies_follow_tasks_that_move_at_once(store, twin):
     assert len(listed) == total == 5
 
 
+async def test_a_listing_ends_at_its_size_or_its_weight(store):
+    large = [await submit(store, "x" * 900_000) for _ in range(3)]  # Unread, each is held twice.
+    small = [await submit(store) for _ in range(10)]
+    newest_first = [task.id for task in [*large, *small]][::-1]
+    for size, count in [(9, 9), (100, 12)]:
+        page = await store.queries.listing(Filter("alice"), size, None, None)
+        assert [snapshot.task.id for snapshot in page.snapshots] == newest_first[:count]
+        assert (page.total, page.has_more) == (13, True)
+
+
 async def test_pages_go_from_the_last_changed_and_skip_nothing(store):
     tasks = [await submit(store, context=f"c{number % 2}") for number in range(7)]
     await submit(store, by="bob")

@@ -5,8 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.a2a import Puppet, http_client, message, rpc, shared_agent
+from tests.support.mounting import on_starlette, open_host
+from tests.support.process import details_of
+from tests.support.sockets import connect, head, status_of
+from tiny_harness import Harness
 from tiny_harness.store.store import Store
-from tiny_harness.web import limits
+from tiny_harness.web import limits, transfer
 
 JSON = {"Content-Type": "application/json"}
 ORIGIN = "https://app.example"
@@ -119,3 +123,22 @@ async def test_an_internal_error_is_logged_and_reveals_nothing(agent, broken_sto
     assert [response.json()["error"]["code"] for response in responses] == [-32603, -32603, -32603, 500]
     assert not any("hunter2" in response.text for response in responses)
     assert "hunter2" in caplog.text
+
+
+async def test_a_resolver_may_read_the_body_within_its_limits(base_settings, monkeypatch):
+    async def resolve(request):
+        return (await request.json())["params"]["message"]["metadata"]["signed_by"]
+
+    async def chunks():
+        yield b" " * 3000
+
+    async with open_host(base_settings) as host:
+        harness = Harness(host.settings(server={"max_request_bytes": 2000}), model=Puppet())
+        async with host.serving(on_starlette(harness, participant=resolve)):
+            signed = rpc("SendMessage", message=message(metadata={"signed_by": "zoe"}))
+            task = (await host.http.post("/agents/desk/", json=signed)).json()["result"]["task"]
+            assert details_of(task)["participants"][0]["id"] == "zoe"
+            assert (await host.http.post("/agents/desk/", content=chunks())).status_code == 413
+            monkeypatch.setattr(transfer, "BODY_SECONDS", 0.1)
+            with connect(host.url, head("/agents/desk/", length=100)) as unfinished:
+                assert await status_of(unfinished) == 408

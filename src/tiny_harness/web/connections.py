@@ -6,7 +6,6 @@ import socket
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 
 from starlette.types import Scope
 
@@ -27,16 +26,27 @@ def allow_enough_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))
 
 
-@dataclass
-class Connection:
-    sock: socket.socket
-    requests: int = 0
-    used_at: float = field(default_factory=time.monotonic)
+class Connection(socket.socket):
+    def __init__(self, accepted: socket.socket) -> None:
+        super().__init__(fileno=accepted.detach())
+        self.requests = 0
+        self.used_at = time.monotonic()
+        self.owes_answer = False
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        if data := super().recv(size, flags):
+            self.owes_answer = True
+        elif not self.owes_answer:
+            # Hypercorn keeps a connection that the client has closed open until the keep-alive runs out.
+            # An error makes the event loop close it now.
+            raise ConnectionResetError
+        return data
 
     def hang_up(self) -> None:
         """Hypercorn's own close waits for the client to read what is left. This makes that wait fail."""
+        self.owes_answer = False
         with suppress(OSError):
-            self.sock.shutdown(socket.SHUT_RDWR)
+            self.shutdown(socket.SHUT_RDWR)
 
 
 class CappedSocket(socket.socket):
@@ -55,8 +65,11 @@ class CappedSocket(socket.socket):
         if len(self._connections) >= self._cap and not self._make_room():
             self._refuse(sock)
             raise ConnectionAbortedError(errno.ECONNABORTED, "refused")  # The event loop skips these.
-        self._connections[address[:2]] = Connection(sock)
-        return sock, address
+        self._connections[address[:2]] = connection = Connection(sock)
+        return connection, address
+
+    def listen(self, backlog: int = 0, /) -> None:
+        """It listens already. The event loop would shorten its queue to what it accepts in one turn."""
 
     def close(self) -> None:
         super().close()
@@ -73,10 +86,10 @@ class CappedSocket(socket.socket):
             yield connection
         finally:
             connection.requests -= 1
-            connection.used_at = time.monotonic()
+            connection.used_at, connection.owes_answer = time.monotonic(), False
 
     def _make_room(self) -> bool:
-        self._connections = alive = {at: c for at, c in self._connections.items() if c.sock.fileno() >= 0}
+        self._connections = alive = {at: c for at, c in self._connections.items() if c.fileno() >= 0}
         if len(alive) >= self._cap:
             long_ago = time.monotonic() - IDLE_SECONDS
             if idle := [

@@ -1,6 +1,7 @@
 """What every request passes first: is the agent up, who is calling, and is it within limits."""
 
 import math
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -134,6 +135,8 @@ async def _call(endpoint: Endpoint, request: Request, body: Body, context: Reque
     async with racing(hang_up):
         response = await endpoint(Request({**request.scope, CONTEXT: context}, body.replay))
         if context.refusal:
+            # They hold the answer that was refused, and the SDK has put them in a reference cycle.
+            traceback.clear_frames(context.refusal.__traceback__)
             raise context.refusal
         return response
     raise ClientDisconnect

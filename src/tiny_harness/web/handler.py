@@ -56,7 +56,7 @@ def _operation(params: Proto, context: Context) -> Generator[RequestContext]:
     except errors.A2AError:
         raise
     except Refusal as refusal:
-        context.state[CONTEXT].refusal = refusal.with_traceback(None)  # Its frames hold the answer.
+        context.state[CONTEXT].refusal = refusal
         raise errors.UnsupportedOperationError(refusal.message) from None
     except UnknownTask:
         raise errors.TaskNotFoundError from None

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from tiny_harness.config.addresses import is_loopback
-from tiny_harness.json_size import VALUE_BYTES, count_values, punctuation
+from tiny_harness.json_size import VALUE_BYTES, punctuation
 from tiny_harness.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -123,12 +123,12 @@ def checked_weight(request: Request, body: bytes) -> int:
     if any(depth > MAX_NESTING for depth in depths):
         message = f"The JSON is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
         raise _BadBody(request, 400, _INVALID_REQUEST, message)
-    if (values := count_values(marks)) > MAX_VALUES:
-        message = f"The JSON has over the limit of {MAX_VALUES} values. Send less, or send the data as text."
+    if len(marks) > MAX_VALUES:
+        message = f"The JSON is over the limit of {MAX_VALUES} values. Send less, or send the data as text."
         raise _BadBody(request, 400, _INVALID_REQUEST, message)
     try:
         # The SDK's parser lets NaN and lone surrogates in, and then cannot write them out.
         from_json(body, allow_inf_nan=False)
     except ValueError as error:
         raise _BadBody(request, 400, _PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
-    return len(body) + VALUE_BYTES * values
+    return len(body) + VALUE_BYTES * len(marks)

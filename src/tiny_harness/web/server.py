@@ -24,6 +24,7 @@ BACKLOG = 4096
 # first and never send a request into one that we are closing.
 KEEP_ALIVE_SECONDS = 75
 GRACE_SECONDS = 3
+_ACCEPTS_PER_TURN = 64  # Of the event loop, which taking a whole burst at once would stall.
 
 _log = get_logger(__name__)
 
@@ -127,7 +128,7 @@ class _QuietLogger(Logger):
 def _config() -> Config:
     config = Config()
     config.logger_class = _QuietLogger
-    config.backlog = BACKLOG
+    config.backlog = _ACCEPTS_PER_TURN
     config.keep_alive_timeout = KEEP_ALIVE_SECONDS
     config.keep_alive_max_requests = 2**31  # At this limit HTTP/2 drops a connection's open streams.
     config.graceful_timeout = GRACE_SECONDS + 1

@@ -110,15 +110,19 @@ class _Transfer:
         with anyio.move_on_after(_LINGER_SECONDS):
             await self._discard()
 
-        async def keep_discarding() -> None:  # Hypercorn cannot close while its queue of the body is full.
-            await self._discard()
-            await anyio.sleep_forever()
-
-        async with racing(keep_discarding):
-            await self._write({**last, "body": b""})
+        end = {**last, "body": b""}
+        if self._has_all:
+            await self._write(end)
+        else:
+            async with racing(self._keep_discarding):
+                await self._write(end)
 
     async def _discard(self) -> None:
         with suppress(ClientDisconnect):
-            while not self._has_all:
-                await self.receive()
+            while (await self.receive()).get("more_body"):
                 await anyio.lowlevel.checkpoint()
+
+    async def _keep_discarding(self) -> None:
+        """Hypercorn cannot close a connection while its queue of the body's pieces is full."""
+        await self._discard()
+        await anyio.sleep_forever()
