@@ -4,7 +4,7 @@ import errno
 import resource
 import socket
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 from starlette.types import Scope
@@ -27,8 +27,11 @@ def allow_enough_files() -> None:
 
 
 class Connection(socket.socket):
-    def __init__(self, accepted: socket.socket) -> None:
+    def __init__(
+        self, accepted: socket.socket, forget: Callable[["Connection"], bool], address: Address
+    ) -> None:
         super().__init__(fileno=accepted.detach())
+        self._forget, self.address = forget, address
         self.requests = 0
         self.used_at = time.monotonic()
         self.owes_answer = False
@@ -47,6 +50,11 @@ class Connection(socket.socket):
         self.owes_answer = False
         with suppress(OSError):
             self.shutdown(socket.SHUT_RDWR)
+        self._forget(self)
+
+    def close(self) -> None:
+        super().close()
+        self._forget(self)
 
 
 class CappedSocket(socket.socket):
@@ -58,6 +66,7 @@ class CappedSocket(socket.socket):
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._cap = min(MAX_CONNECTIONS, files // _FILES_PER_CONNECTION)
         self._connections: dict[Address, Connection] = {}
+        """The least recently used first."""
         self._warnings = Warnings()
 
     def accept(self) -> tuple[socket.socket, Address]:
@@ -65,7 +74,7 @@ class CappedSocket(socket.socket):
         if len(self._connections) >= self._cap and not self._make_room():
             self._refuse(sock)
             raise ConnectionAbortedError(errno.ECONNABORTED, "refused")  # The event loop skips these.
-        self._connections[address[:2]] = connection = Connection(sock)
+        self._connections[address[:2]] = connection = Connection(sock, self._forget, address[:2])
         return connection, address
 
     def listen(self, backlog: int = 0, /) -> None:
@@ -87,16 +96,19 @@ class CappedSocket(socket.socket):
         finally:
             connection.requests -= 1
             connection.used_at, connection.owes_answer = time.monotonic(), False
+            if self._forget(connection):
+                self._connections[connection.address] = connection
+
+    def _forget(self, connection: Connection) -> bool:
+        if is_known := self._connections.get(connection.address) is connection:
+            del self._connections[connection.address]
+        return is_known
 
     def _make_room(self) -> bool:
-        self._connections = alive = {at: c for at, c in self._connections.items() if c.fileno() >= 0}
-        if len(alive) >= self._cap:
-            long_ago = time.monotonic() - IDLE_SECONDS
-            if idle := [
-                (c.used_at, at) for at, c in alive.items() if not c.requests and c.used_at < long_ago
-            ]:
-                alive.pop(min(idle)[1]).hang_up()
-        return len(alive) < self._cap
+        idlest = next((each for each in self._connections.values() if not each.requests), None)
+        if idlest and idlest.used_at < time.monotonic() - IDLE_SECONDS:
+            idlest.hang_up()
+        return len(self._connections) < self._cap
 
     def _refuse(self, sock: socket.socket) -> None:
         message = f"The service is at its limit of {self._cap} connections. Try again."
