@@ -42,6 +42,15 @@ async def test_a_timestamp_in_any_form_is_no_obstacle_and_one_in_data_is_untouch
     assert texts == {'{"status": {"timestamp": "2026-03-01T09:30:00.123456"}}'}
 
 
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_a_large_number_in_an_answer_keeps_all_its_digits(start, streaming):
+    def answer(method, params):
+        return {"task": task_json("COMPLETED", {"data": {"account": 2**53 + 1}})}
+
+    async with canned_peer(answer, streaming=streaming) as peer:
+        assert (await (await desk_of(start, peer)).send("Go.")).text == '{"account": "9007199254740993"}'
+
+
 async def test_an_old_peer_that_needs_output_modes_and_gives_no_time_zone_answers(start):
     def answer(method, params):
         if "text/plain" not in params["configuration"].get("acceptedOutputModes", []):
@@ -150,8 +159,9 @@ async def test_adks_confirmations_are_approvals_put_one_by_one_and_answered_toge
     assert (parts[0]["metadata"], done.text) == ({"adk_type": "function_response"}, "Thanks.")
 
 
-async def test_a_confirmation_whose_number_was_rounded_on_the_way_is_never_offered(start):
-    async with asking_peer(confirmation("x", float(2**53 + 1))) as peer:
+@pytest.mark.parametrize("amount", [float(2**53 + 1), 1234567890123456800])
+async def test_a_confirmation_whose_number_was_rounded_on_the_way_is_never_offered(start, amount):
+    async with asking_peer(confirmation("x", amount)) as peer:
         task = await (await desk_of(start, peer)).send("Go.")
     assert (outcomes(task), methods(peer)[-1], replies(peer)) == (["error"], "CancelTask", [])
     assert "too large to arrive exactly" in task.text

@@ -12,6 +12,7 @@ from pydantic import JsonValue
 
 from tiny_harness.peers.errors import Unreadable
 from tiny_harness.task.details import TIMELINE_KEY
+from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.timeline import trimmed
 from tiny_harness.task.transcript import JsonObject
 
@@ -79,13 +80,17 @@ class _Mended(httpx.AsyncByteStream):
             answer: JsonValue = json.loads(text)
         except (ValueError, RecursionError):
             return text  # The SDK reports it.
+        is_asking = False
         for task in _tasks_in(answer):
             if isinstance(status := task.get("status"), dict) and "timestamp" in status:
                 status["timestamp"] = _in_utc(status["timestamp"])
+            is_asking |= isinstance(status, dict) and "required" in str(status.get("state")).lower()
             if self._bounded and isinstance(data := task.get("metadata"), dict) and TIMELINE_KEY in data:
                 data[TIMELINE_KEY] = trimmed(data[TIMELINE_KEY])
         if self._bounded and len(text) > MAX_VALUES:
             _limit_values(answer)
+        if not is_asking:  # There a string would hide from an approval's check that the peer had rounded it.
+            answer = quote_large_numbers(answer)
         # Half a surrogate pair is replaced, as protobuf would refuse the whole answer for it.
         return json.dumps(answer, ensure_ascii=False).encode(errors="replace")
 
