@@ -37,6 +37,7 @@ Events = aclosing[AsyncGenerator[a2a.StreamResponse]]
 _ACKNOWLEDGE_SECONDS = 1800
 """A peer that answers with a plain message acknowledges nothing until it is done."""
 _ACKNOWLEDGE_GRACE_SECONDS = 3
+_GATHER_SECONDS = 0.05
 _LINGER_SECONDS = 1
 _FOLLOW_SECONDS = 60
 _MAX_UPDATES = 200
@@ -49,6 +50,7 @@ class ChildClient:
         sub_task = call.record.sub_task
         self._child = ChildTask(sub_task.task_id if sub_task else "", peer=peer.id, parent=call.task.agent)
         self._was_following = False
+        self._observing = anyio.Lock(fast_acquire=True)
         peer.parked.leave(call.id)
         peer.unanswered.leave(call.id)
 
@@ -157,9 +159,10 @@ class ChildClient:
                 acknowledged = True
             if not acknowledged:
                 return False
+            async with racing(self._observe_soon):
+                with suppress(PeerError):
+                    await self._follow(events, _LINGER_SECONDS)
             await self._observe()
-            with suppress(PeerError):
-                await self._follow(events, _LINGER_SECONDS)
         return True
 
     async def _find_child(self) -> bool:
@@ -226,8 +229,19 @@ class ChildClient:
         await self._fetch()
         await self._observe()
 
+    async def _observe_soon(self) -> None:
+        """A new child's first events come close together and say little, so one commit takes them all."""
+        await anyio.sleep(_GATHER_SECONDS)
+        await self._observe()
+        await anyio.sleep_forever()
+
     async def _observe(self) -> None:
         """Store what is new about a child that goes on. Its end is stored together with the result."""
+        with anyio.CancelScope(shield=True):
+            async with self._observing:
+                await self._store_news()
+
+    async def _store_news(self) -> None:
         call, child = self._call, self._child
         request = None if child.why_not_shown else next(iter(self._open_requests), None)
         snapshot = child.snapshot(request)
@@ -269,7 +283,7 @@ class ChildClient:
                 self._child.apply(event)
                 if not event.HasField("artifact_update"):
                     updates += 1
-                    with anyio.CancelScope(shield=True):
+                    if self._call.record.sub_task or self._child.status_text:
                         await self._observe()
             return False
         return True
