@@ -16,7 +16,7 @@ from anyio.abc import SocketAttribute
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports
 from tests.support.waiting import eventually, reaches
-from tiny_harness import OutcomeUnknown, ToolUse
+from tiny_harness import OutcomeUnknown, Plugin, ToolUse
 from tiny_harness.agent.tools import toolbox
 from tiny_harness.concurrency import owning
 from tiny_harness.testing import ScriptedModel, call
@@ -170,6 +170,29 @@ async def test_an_idempotent_call_that_never_answers_is_unknown_and_every_repeat
     assert (outcomes(first), outcomes(later)) == (["unknown", "unknown"], ["ok", "ok"])
     assert keys[:5] == [keys[0]] * 5
     assert keys[5] != keys[0]
+
+
+async def test_a_doubt_that_comes_up_just_before_the_same_call_starts_still_counts(start):
+    paid, vetted, go_on = [], [], anyio.Event()
+
+    async def refund() -> None:
+        paid.append(1)
+        raise TimeoutError
+
+    async def hold_the_first(use):
+        vetted.append(use)
+        if len(vetted) == 1:
+            await go_on.wait()
+
+    plugin = Plugin("slow", before_tool=hold_the_first)
+    agent = await start(calls_then_reports(call("refund")), [refund], [plugin])
+    held = await agent.send("Refund.", wait=False)
+    await eventually(lambda: vetted)
+    assert outcomes(await agent.send("Refund, I said.", context_id=held.context_id)) == ["unknown"]
+    go_on.set()
+
+    assert "may already have taken effect" in (await reaches(agent, held.id, "INPUT_REQUIRED")).text
+    assert paid == [1]
 
 
 async def test_waiting_for_a_thread_is_not_running(start, monkeypatch):

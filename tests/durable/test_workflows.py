@@ -1,6 +1,10 @@
+from contextlib import suppress
+
 import pytest
+from temporalio.service import RPCError
 
 from tests.support.models import calls_then_reports
+from tests.support.waiting import eventually
 from tiny_harness import ModelError
 from tiny_harness.durable import activities, workflows
 from tiny_harness.testing import ScriptedModel, call
@@ -10,12 +14,33 @@ async def histories(agent, task):
     """The history of each run of the task's workflow, once the last has ended."""
     client, settings = agent.harness.client, agent.harness.settings
     workflow_id = f"{settings.agent.id}/{settings.task_queue}/{task.id}"
-    await client.get_workflow_handle(workflow_id).result()
+    handle = client.get_workflow_handle(workflow_id)
+
+    async def has_ended():
+        with suppress(RPCError):  # A quick task is answered before its workflow has started.
+            return await handle.result() is None
+
+    await eventually(has_ended)
     runs, run_id = [], None
     while run_id != "":
         runs.append(await client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history())
         run_id = runs[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return runs
+
+
+async def after_its_first_sweep(agent):
+    """A start wakes every busy task once. A task that is sent after that gets no such wake."""
+    settings = agent.harness.settings
+    schedule = agent.harness.client.get_schedule_handle(
+        f"{settings.agent.id}/{settings.task_queue}/heartbeat"
+    )
+
+    async def is_set():
+        with suppress(RPCError):
+            return await schedule.describe()
+
+    await eventually(is_set)
+    return agent
 
 
 def scheduled(history):
@@ -30,7 +55,7 @@ def look_up() -> str:
 @pytest.mark.parametrize("model", [ScriptedModel("Hi."), calls_then_reports(call("look_up"))])
 async def test_a_quick_task_is_a_workflow_of_one_local_activity(start, model, monkeypatch):
     monkeypatch.setattr(activities, "_GLANCE_SECONDS", 3.5)
-    agent = await start(model, [look_up])
+    agent = await after_its_first_sweep(await start(model, [look_up]))
 
     (history,) = await histories(agent, await agent.send("Hello."))
 
@@ -40,7 +65,7 @@ async def test_a_quick_task_is_a_workflow_of_one_local_activity(start, model, mo
 
 async def test_a_slow_task_is_watched_by_one_activity_however_many_calls_it_makes(start, monkeypatch):
     monkeypatch.setattr(activities, "_GLANCE_SECONDS", 0)
-    agent = await start(calls_then_reports(*[call("look_up")] * 3), [look_up])
+    agent = await after_its_first_sweep(await start(calls_then_reports(*[call("look_up")] * 3), [look_up]))
 
     (history,) = await histories(agent, await agent.send("Hello."))
 

@@ -46,6 +46,7 @@ class CallContext:
     def __init__(self, attempt: Attempt, number: int) -> None:
         self.attempt, self.agent, self.number = attempt, attempt.agent, number
         self.change = attempt.change
+        self._looked_for_doubts = False
 
     @property
     def task(self) -> Task:
@@ -66,10 +67,24 @@ class CallContext:
 
     async def key_in_doubt(self, fingerprint: str) -> str | None:
         """The key of the same call, if one may already have taken effect in this conversation."""
-        conversations = self.agent.store.conversations
+        if not self.task.has_doubts:  # This saves most calls a query, and `start` makes sure of it.
+            return None
+        self._looked_for_doubts, conversations = True, self.agent.store.conversations
         return key_in_doubt(
             await self.attempt.insist(lambda: conversations.same_calls(self.task, fingerprint))
         )
+
+    async def start(self, edit: Edit) -> bool:
+        """Commit `edit`, which starts the call. False if a new doubt has to be looked at first."""
+        started = False
+
+        def start(task: Task) -> None:
+            nonlocal started
+            if started := self._looked_for_doubts or not task.has_doubts:
+                edit(task)
+
+        await self.change(start)
+        return started
 
     def retry(self, *, maybe_happened: bool, retry_after: float | None = None) -> Retry | None:
         """None if the attempts are used up."""

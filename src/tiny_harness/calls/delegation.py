@@ -102,8 +102,7 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
         entry = record.entry
         entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:MAX_TEXT]
 
-    await call.change(start)
-    return None
+    return None if await call.start(start) else Wait(0)
 
 
 def _context_at(task: Task, peer: Peer) -> str:

@@ -46,8 +46,7 @@ async def _make(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
         record.start(fingerprint, key, repeatable=tool.idempotent)
         record.tool = record.entry.name = tool.name
 
-    await call.change(start)
-    return await _run(call, tool, use)
+    return await _run(call, tool, use) if await call.start(start) else Wait(0)
 
 
 async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:

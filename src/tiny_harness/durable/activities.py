@@ -35,7 +35,10 @@ class Activities:
     async def glance(self, task_id: str) -> StepReport:
         """Like `step`, but only for a moment. If the runner is still at work, the report says nothing."""
         with anyio.move_on_after(_GLANCE_SECONDS), suppress(StoreUnavailable, UnknownTask):
-            return _report(await self._runners.join(task_id))
+            pause = await self._runners.join(task_id)
+            # Work that is due goes through the queue, or a stopping worker would get it back at once.
+            if pause != Pause(0):
+                return _report(pause)
         return StepReport(ended=False, calls=[])
 
     @activity.defn

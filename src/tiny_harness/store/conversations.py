@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, func, select
 
 from tiny_harness.store.database import Database
-from tiny_harness.store.rows import ENTRY, THE_TASK
+from tiny_harness.store.rows import ENTRY
 from tiny_harness.store.tables import calls, entries, micros, tasks
 from tiny_harness.task.calls import Call
 from tiny_harness.task.states import State
@@ -24,7 +24,7 @@ _EARLIER = (
     .where(*_IN_CONTEXT, tasks.c.conversation == bindparam("key"), tasks.c.created_at < bindparam("before"))
     .order_by(tasks.c.created_at.desc())
 )
-_BODY = select(tasks.c.body).where(*THE_TASK)
+_BODY = select(tasks.c.body).where(tasks.c.agent == bindparam("of"), tasks.c.task == bindparam("key"))
 _OF_TASK = (entries.c.agent == bindparam("of"), entries.c.task == bindparam("key"))
 _ENTRIES = select(entries.c.position, entries.c.body).where(*_OF_TASK).order_by(entries.c.position)
 _LAST_SUMMARY = select(func.max(entries.c.position)).where(*_OF_TASK, entries.c.kind == "summary")

@@ -11,18 +11,21 @@ from typing import TypeVar
 
 import anyio
 import anyio.to_thread
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
 
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.store import schema
 from tiny_harness.store.presence import FilePresence, SessionPresence
+from tiny_harness.store.statement import Statement
 
 T = TypeVar("T")
 
 _LOCK_SECONDS = 5
 _QUEUE_SECONDS = 30
 _THREADS = 4
+_BEGIN = Statement[None]("BEGIN IMMEDIATE")
+_LOCK = Statement[None]("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
 _migrating = threading.Lock()  # Alembic keeps its context in module globals.
 
 
@@ -36,6 +39,7 @@ class Database:
         self.is_sqlite = engine.dialect.name == "sqlite"
         self.name = "/".join(filter(None, [engine.url.host, engine.url.database]))
         self.presence = FilePresence(Path(self.name)) if self.is_sqlite else SessionPresence(engine)
+        self._driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         self._readers = anyio.CapacityLimiter(_THREADS)
         # SQLite has one writer: queueing here is fairer than its sleep-and-retry.
         self._writers = anyio.CapacityLimiter(1 if self.is_sqlite else _THREADS)
@@ -60,7 +64,7 @@ class Database:
 
         try:
             await anyio.to_thread.run_sync(migrate)
-        except exc.DBAPIError as error:
+        except (exc.DBAPIError, self._driver_error) as error:
             cure = (
                 "If the file is damaged or is not a store, restore a backup or set [store] sqlite_path."
                 if self.is_sqlite
@@ -77,10 +81,12 @@ class Database:
             )
 
     def _transact(self, connection: Connection, lock: str | None, work: Callable[[Connection], T]) -> T:
+        if not connection.in_transaction():
+            connection.begin()
         if self.is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            _BEGIN.rows(connection, {})
         elif lock is not None:
-            connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(lock, 0))))
+            _LOCK.rows(connection, {"name": lock})
         result = work(connection)
         connection.commit()
         return result
@@ -93,7 +99,7 @@ class Database:
         try:
             with anyio.move_on_after(_QUEUE_SECONDS):
                 return await anyio.to_thread.run_sync(run, limiter=limiter)
-        except (exc.DBAPIError, exc.TimeoutError) as error:
+        except (exc.DBAPIError, exc.TimeoutError, self._driver_error) as error:
             raise StoreUnavailable(f"The store {self.name} is unavailable: {_cause(error)}") from None
         raise StoreUnavailable(f"The store {self.name} did not answer within {_QUEUE_SECONDS} s.")
 

@@ -127,7 +127,7 @@ class Queries:
 
     def _matching(
         self, only: Filter, before: tuple[int, str] | None
-    ) -> tuple[Select[*tuple[object, ...]], Select[int]]:
+    ) -> tuple[Select[*rows.TaskRow], Select[int]]:
         """The query for the tasks, the last changed first, and the one that counts them."""
         by_tally = {"agent": self._agent, "reporter": only.reporter, "state": only.state}
         by_tally = {name: value for name, value in by_tally.items() if value is not None}

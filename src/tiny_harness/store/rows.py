@@ -4,8 +4,9 @@ import time
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, text, update
+from sqlalchemy import Connection, delete, select, update
 
+from tiny_harness.store.statement import Statement, insert_into
 from tiny_harness.store.tables import calls, entries, events, micros, tasks, webhooks
 from tiny_harness.task import details
 from tiny_harness.task.calls import Call
@@ -17,29 +18,47 @@ from tiny_harness.task.transcript import Entry
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
-_COUNTERS = ("version", "seq", "attempt", "pending_wake", "text_from")
+TaskRow = tuple[str, int, int, int, int, int]
+TASK_ROWS = select(
+    tasks.c.body, tasks.c.version, tasks.c.seq, tasks.c.attempt, tasks.c.pending_wake, tasks.c.text_from
+)
 
-# Building a statement costs more than running it, so those of every step are built once.
-TASK_ROWS = select(tasks.c.body, *(tasks.c[name] for name in _COUNTERS))
-THE_TASK = (tasks.c.agent == bindparam("of"), tasks.c.task == bindparam("key"))
-_LOAD = TASK_ROWS.where(*THE_TASK)
-_LOAD_TO_CHANGE = _LOAD.with_for_update()  # Streamed text and wake marks are written without the task's lock.
-_LOAD_CALLS = select(calls.c.number, calls.c.body).where(
-    calls.c.agent == bindparam("of"),
-    calls.c.task == bindparam("key"),
-    calls.c.number.between(bindparam("first"), bindparam("last")),
+_LOAD_SQL = """
+    SELECT body, version, seq, attempt, pending_wake, text_from, EXISTS (
+        SELECT 1 FROM harness_calls c
+        WHERE c.agent = t.agent AND c.conversation = t.conversation AND c.doubt IS NOT NULL
+        AND (c.task != t.task OR c.state IN ('done', 'settled'))
+    ) FROM harness_tasks t WHERE agent = :agent AND task = :task
+"""
+_LOAD = Statement[tuple[*TaskRow, bool]](_LOAD_SQL)
+# Streamed text and wake marks are written without the task's lock.
+_LOAD_TO_CHANGE = Statement[tuple[*TaskRow, bool]](_LOAD_SQL, locks=True)
+_LOAD_CALLS = Statement[tuple[int, str]](
+    "SELECT number, body FROM harness_calls "
+    "WHERE agent = :agent AND task = :task AND number BETWEEN :first AND :last"
 )
-UPDATE_TASK = update(tasks).where(*THE_TASK)
-_ADD_TASK, ADD_EVENTS, _ADD_ENTRIES = insert(tasks), insert(events), insert(entries)
-_SAVE_CALLS = text(
-    "INSERT INTO harness_calls (agent, task, number, conversation, state, doubt, body) "
-    "VALUES (:agent, :task, :number, :conversation, :state, :doubt, :body) "
+_ADD_TASK = insert_into(
+    "harness_tasks",
+    "agent, task, reporter, context, conversation, batch, created_at, "
+    "version, seq, attempt, pending_wake, text_from, state, status_at, busy, body",
+)
+_SAVE_TASK = Statement[None](
+    "UPDATE harness_tasks SET version = :version, seq = :seq, attempt = :attempt, "
+    "pending_wake = :pending_wake, text_from = :text_from, state = :state, status_at = :status_at, "
+    "busy = :busy, body = :body WHERE agent = :agent AND task = :task"
+)
+_SAVE_CALLS = insert_into(
+    "harness_calls",
+    "agent, task, number, conversation, state, doubt, body",
     "ON CONFLICT (agent, task, number) "
-    "DO UPDATE SET state = excluded.state, doubt = excluded.doubt, body = excluded.body"
+    "DO UPDATE SET state = excluded.state, doubt = excluded.doubt, body = excluded.body",
 )
-_TALLY = text(
-    "INSERT INTO harness_tallies (agent, reporter, state, tasks) VALUES (:agent, :reporter, :state, :change) "
-    "ON CONFLICT (agent, reporter, state) DO UPDATE SET tasks = harness_tallies.tasks + excluded.tasks"
+ADD_EVENTS = insert_into("harness_events", "agent, task, seq, kind, in_history, message_key, body")
+_ADD_ENTRIES = insert_into("harness_entries", "agent, task, position, kind, body")
+_TALLY = insert_into(
+    "harness_tallies",
+    "agent, reporter, state, tasks",
+    "ON CONFLICT (agent, reporter, state) DO UPDATE SET tasks = harness_tallies.tasks + excluded.tasks",
 )
 
 
@@ -65,16 +84,16 @@ def load(
     connection: Connection, agent: str, task_id: str, *, all_calls: bool, to_change: bool = False
 ) -> Stored:
     """Without `all_calls`, only those of the last step are loaded."""
-    row = connection.execute(_LOAD_TO_CHANGE if to_change else _LOAD, {"of": agent, "key": task_id}).first()
-    if row is None:
-        raise UnknownTask
-    return from_row(connection, row, all_calls=all_calls)
+    for row in (_LOAD_TO_CHANGE if to_change else _LOAD).rows(connection, {"agent": agent, "task": task_id}):
+        stored = from_row(connection, row[:-1], all_calls=all_calls)
+        stored.task.has_doubts = bool(row[-1])
+        return stored
+    raise UnknownTask
 
 
-def from_row(connection: Connection, row: Row[*tuple[object, ...]], *, all_calls: bool) -> Stored:
-    task = Task.model_validate_json(row.body)
-    task.version, task.seq, task.attempt = row.version, row.seq, row.attempt
-    task.pending_wake, task.text_from = row.pending_wake, row.text_from
+def from_row(connection: Connection, row: TaskRow, *, all_calls: bool) -> Stored:
+    task = Task.model_validate_json(row[0])
+    task.version, task.seq, task.attempt, task.pending_wake, task.text_from = row[1:]
     stored = Stored(task, task.state)
     _load_calls(connection, stored, first=0 if all_calls else task.first_call)
     return stored
@@ -86,29 +105,10 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
         _load_calls(connection, stored, first=details.first_shown(task))
         details.add_to_events(task)
     key = {"agent": task.agent, "task": task.id}
-    columns = {
-        **{name: getattr(task, name) for name in _COUNTERS},
-        "state": task.state.value,
-        "status_at": micros(task.status.at),
-        "busy": task.is_busy,
-        "body": task.model_dump_json(),
-    }
-    if was is None:
-        fixed = {"reporter": task.reporter, "context": task.context_id, "conversation": task.conversation.key}
-        fixed |= {"batch": task.batch, "created_at": micros(task.created_at)}
-        connection.execute(_ADD_TASK, {**key, **fixed, **columns})
-    else:
-        connection.execute(UPDATE_TASK, {"of": task.agent, "key": task.id, **columns})
-    if changed:
-        connection.execute(_SAVE_CALLS, [key | row for row in changed])
-    if task.new_events:
-        connection.execute(ADD_EVENTS, [key | event_row(event, message_key) for event in task.new_events])
-    if task.new_entries:
-        rows = [
-            {**key, "position": position, "kind": entry.kind, "body": ENTRY.dump_json(entry).decode()}
-            for position, entry in task.new_entries.items()
-        ]
-        connection.execute(_ADD_ENTRIES, rows)
+    (_SAVE_TASK if was else _ADD_TASK).run(connection, [key | _task_row(task)])
+    _SAVE_CALLS.run(connection, [key | row for row in changed])
+    ADD_EVENTS.run(connection, [key | event_row(event, message_key) for event in task.new_events])
+    _ADD_ENTRIES.run(connection, [key | _entry_row(*placed) for placed in task.new_entries.items()])
     if is_pushed(task):
         idle = (webhooks.c.agent == task.agent, webhooks.c.task == task.id, webhooks.c.due_at.is_(None))
         connection.execute(update(webhooks).where(*idle).values(due_at=micros(time.time())))
@@ -136,12 +136,35 @@ def event_row(event: Event, message_key: str | None = None) -> dict[str, object]
     }
 
 
+def _task_row(task: Task) -> dict[str, object]:
+    return {
+        "reporter": task.reporter,
+        "context": task.context_id,
+        "conversation": task.conversation.key,
+        "batch": task.batch,
+        "created_at": micros(task.created_at),
+        "version": task.version,
+        "seq": task.seq,
+        "attempt": task.attempt,
+        "pending_wake": task.pending_wake,
+        "text_from": task.text_from,
+        "state": task.state.value,
+        "status_at": micros(task.status.at),
+        "busy": task.is_busy,
+        "body": task.model_dump_json(),
+    }
+
+
+def _entry_row(position: int, entry: Entry) -> dict[str, object]:
+    return {"position": position, "kind": entry.kind, "body": ENTRY.dump_json(entry).decode()}
+
+
 def _load_calls(connection: Connection, stored: Stored, first: int) -> None:
     """From `first` up to those that are loaded already."""
     task = stored.task
     if first < (end := min(task.calls, default=task.call_count)):
-        where = {"of": task.agent, "key": task.id, "first": first, "last": end - 1}
-        for number, body in connection.execute(_LOAD_CALLS, where).all():
+        where = {"agent": task.agent, "task": task.id, "first": first, "last": end - 1}
+        for number, body in _LOAD_CALLS.rows(connection, where):
             task.calls[number], stored.call_bodies[number] = Call.model_validate_json(body), body
 
 
@@ -164,5 +187,5 @@ def _changed_calls(stored: Stored) -> list[dict[str, object]]:
 def _tally(connection: Connection, task: Task, changes: dict[State, int]) -> None:
     # Sorted, so that two transactions never take these row locks in opposite orders.
     whose = {"agent": task.agent, "reporter": task.reporter}
-    rows = [{**whose, "state": state.value, "change": change} for state, change in sorted(changes.items())]
-    connection.execute(_TALLY, rows)
+    rows = [{**whose, "state": state.value, "tasks": change} for state, change in sorted(changes.items())]
+    _TALLY.run(connection, rows)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 from tiny_harness import pace
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database, StoreUnavailable
+from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import tasks
 from tiny_harness.store.watch import Watches
 from tiny_harness.task.events import TextStreamed
@@ -20,6 +21,10 @@ _HEADS = (
     .where(tasks.c.agent == bindparam("of"), tasks.c.task.in_(bindparam("keys", expanding=True)))
     .order_by(tasks.c.task)  # So that two processes never take these row locks in opposite orders.
     .with_for_update()
+)
+_SAVE_HEADS = Statement[None](
+    "UPDATE harness_tasks SET version = :version, seq = :seq, text_from = :text_from "
+    "WHERE agent = :agent AND task = :task"
 )
 
 
@@ -122,9 +127,9 @@ class TextLog:
                 written[stream] = head.version + 1, event
                 counters = {"version": head.version + 1, "seq": event.seq}
                 text_from = head.text_from if event.append else event.seq
-                tasks_now.append({"of": self._agent, "key": head.task, "text_from": text_from, **counters})
-                new_events.append({"agent": self._agent, "task": head.task, **rows.event_row(event)})
-        if written:
-            connection.execute(rows.UPDATE_TASK, tasks_now)
-            connection.execute(rows.ADD_EVENTS, new_events)
+                key = {"agent": self._agent, "task": head.task}
+                tasks_now.append({**key, **counters, "text_from": text_from})
+                new_events.append(key | rows.event_row(event))
+        _SAVE_HEADS.run(connection, tasks_now)
+        rows.ADD_EVENTS.run(connection, new_events)
         return written

@@ -4,15 +4,18 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
+from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import agents, micros, tasks
 from tiny_harness.task.states import State
 
 _BATCH = 200
-_CLEAR_MARK = rows.UPDATE_TASK.where(tasks.c.pending_wake == bindparam("mark")).values(pending_wake=0)
+_CLEAR_MARK = Statement[None](
+    "UPDATE harness_tasks SET pending_wake = 0 WHERE agent = :agent AND task = :task AND pending_wake = :mark"
+)
 
 
 class Upkeep:
@@ -47,9 +50,9 @@ class Upkeep:
     async def woken(self, marks: Collection[tuple[str, int]]) -> None:
         """Temporal has confirmed these wakes. A task that has had a newer change since keeps its mark."""
         # Sorted, so that two transactions never take these row locks in opposite orders.
-        cleared = [{"of": self._agent, "key": task_id, "mark": version} for task_id, version in sorted(marks)]
+        cleared = [{"agent": self._agent, "task": task_id, "mark": mark} for task_id, mark in sorted(marks)]
         if cleared:
-            await self._database.write(None, lambda connection: connection.execute(_CLEAR_MARK, cleared))
+            await self._database.write(None, lambda connection: _CLEAR_MARK.run(connection, cleared))
 
     async def prune(self, older_than: float) -> None:
         cutoff = micros(time.time() - older_than)

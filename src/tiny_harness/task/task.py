@@ -97,6 +97,8 @@ class Task(BaseModel):
     text_from: int = Field(default=0, exclude=True)
     """The event with which the text of the answer so far begins, or 0."""
 
+    has_doubts: bool = Field(default=True, exclude=True)
+    """Off if, when it was loaded, no call in its conversation was in doubt, apart from its own open ones."""
     calls: dict[int, Call] = Field(default_factory=dict[int, Call], exclude=True)
     """Those that were loaded, by number. The last step's always are."""
     new_events: list[Event] = Field(default_factory=list[Event], exclude=True)
