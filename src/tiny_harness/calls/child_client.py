@@ -163,6 +163,13 @@ class ChildClient:
                 with suppress(PeerError):
                     await self._follow(events, _LINGER_SECONDS)
             await self._observe()
+            if self._child.ended:  # The connection is used again only if it was read to its end.
+                with (
+                    anyio.move_on_after(_GATHER_SECONDS),
+                    suppress(PeerError),
+                    self._peer.exchange(),
+                ):
+                    await anext(events, None)
         return True
 
     async def _find_child(self) -> bool:
