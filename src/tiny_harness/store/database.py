@@ -4,12 +4,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
 
@@ -41,15 +42,17 @@ class Database:
         self.presence = FilePresence(Path(self.name)) if self.is_sqlite else SessionPresence(engine)
         self._driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         self._readers = anyio.CapacityLimiter(_THREADS)
-        # SQLite has one writer: queueing here is fairer than its sleep-and-retry.
-        self._writers = anyio.CapacityLimiter(1 if self.is_sqlite else _THREADS)
+        self._writers = anyio.CapacityLimiter(_THREADS)
+        # SQLite has one writer, and a lock is fairer than its sleep-and-retry. The next writers wait in
+        # their threads, because on a busy event loop handing over takes longer than writing.
+        self._turn = threading.Lock() if self.is_sqlite else nullcontext()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        return await self._run(query, self._readers)
+        return await self._run(query, self._readers, nullcontext())
 
     async def write(self, lock: str | None, work: Callable[[Connection], T]) -> T:
         """Run `work` in a durable transaction, one at a time among all that name the same `lock`."""
-        return await self._run(lambda connection: self._transact(connection, lock, work), self._writers)
+        return await self._run(partial(self._transact, lock=lock, work=work), self._writers, self._turn)
 
     async def migrate(self) -> None:
         def migrate() -> None:
@@ -91,10 +94,17 @@ class Database:
         connection.commit()
         return result
 
-    async def _run(self, work: Callable[[Connection], T], limiter: anyio.CapacityLimiter) -> T:
+    async def _run(
+        self,
+        work: Callable[[Connection], T],
+        limiter: anyio.CapacityLimiter,
+        turn: AbstractContextManager[object],
+    ) -> T:
         def run() -> T:
-            with self.engine.connect() as connection:
-                return work(connection)
+            with turn:
+                anyio.from_thread.check_cancelled()
+                with self.engine.connect() as connection:
+                    return work(connection)
 
         try:
             with anyio.move_on_after(_QUEUE_SECONDS):
