@@ -30,6 +30,8 @@ SILENT_OWNER_SECONDS = 10
 SILENT_CALLER_SECONDS = 45
 """The same, while it has a call running. Its result would be lost, so this is longer."""
 _LOOK_SECONDS = 1
+_QUEUED_SECONDS = 10
+"""Until a workflow looks at a queued task again. The task itself starts as soon as it has a slot."""
 
 
 @dataclass
@@ -79,7 +81,7 @@ class Runners:
             run = self.start(task_id)
             while not run.ended.is_set():
                 if run.queued and run.task:  # A long queue must not hold all of the worker's activities.
-                    return Pause(min(max(2, (time.time() - run.task.status.at) / 4), 60))
+                    return Pause(min(max(_QUEUED_SECONDS, (time.time() - run.task.status.at) / 4), 60))
                 with anyio.move_on_after(_LOOK_SECONDS):
                     await run.ended.wait()
             if run.missing:
