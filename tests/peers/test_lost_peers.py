@@ -38,6 +38,27 @@ async def test_a_peer_cannot_put_a_request_off_for_ever(start, monkeypatch):
     assert (outcomes(task), "503" in task.text) == (["error"], True)
 
 
+async def test_a_request_that_fails_while_we_stop_costs_no_attempt(start):
+    stopping = anyio.Event()
+
+    async def go_down_too(request):
+        if request.body and not stopping.is_set():
+            await stopping.wait()
+            return JSONResponse({}, 502)
+        return None
+
+    async with foreign_peer("Back.", intercept=go_down_too) as peer:
+        tables = {"agents": [{"id": "b", "url": peer.url}], "retries": ONE_ATTEMPT}
+        before = await start(relay("b"), **tables)
+        task = await before.send("Go.", wait=False)
+        await eventually(lambda: methods(peer))
+        before.harness.begin_stop()
+        stopping.set()
+        await before.stop()
+        done = await reaches(await start(relay("b"), **tables), task.id, "COMPLETED")
+    assert (outcomes(done), done.text) == (["ok"], "Back.")
+
+
 async def parked_then_restarted(start, monkeypatch, peer, entries):
     """A task that waits on a question of `peer`, and its agent after a restart with other entries."""
     monkeypatch.setenv("PEER_TOKEN", "token-for-the-peer")

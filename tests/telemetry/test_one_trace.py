@@ -67,7 +67,7 @@ def test_a_request_is_one_trace_down_to_the_refund_tool_even_across_a_restart(tm
     assert 'tiny_harness_tasks{gen_ai_agent_id="refunds",tiny_harness_task_state="COMPLETED"} 1.0' in scrape
 
     records = [json.loads(line) for line in lines]
-    assert {record["level"] for record in records} == {"INFO"}
+    assert [record for record in records if record["level"] != "INFO"] == []
     agents = sorted(record["agent"] for record in records if record.get("trace_id") == small)
     assert agents == ["front-desk", "order-lookup", "refunds", "returns"]
 

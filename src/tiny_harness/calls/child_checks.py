@@ -25,6 +25,8 @@ async def after_answer(call: CallContext, peer: Peer) -> Wait:
 async def after_failure(call: CallContext, peer: Peer, error: PeerError) -> Done | Wait:
     if isinstance(error.answer, TaskNotFoundError):
         return Done("unknown", f"{peer.id} no longer knows the task. It may have done the work.")
+    if call.agent.stopping.is_set():  # A peer in this process stops with us.
+        return Wait(0)
     await call.change(lambda task: task.call(call.number).under_way.note_failure(missing=error.missing))
     if (since := call.record.under_way.missing_since) and time.time() - since >= MISSING_SECONDS:
         log.warning("%s", text := f"{peer.id} is no longer at its address: {error}.")

@@ -114,6 +114,8 @@ def _context_at(task: Task, peer: Peer) -> str:
 async def _after_failed_send(call: CallContext, peer: Peer, error: PeerError) -> Next:
     record = call.record
     maybe_happened = error.maybe_delivered and record.state is CallState.RUNNING
+    if call.agent.stopping.is_set() and not error.is_final:  # A peer in this process stops with us.
+        return Retry(0, maybe_happened=maybe_happened, uses_attempt=False)
     first_error = record.delegation.first_error if record.delegation else ""
     retry = (
         None if error.is_final else call.retry(maybe_happened=maybe_happened, retry_after=error.retry_after)

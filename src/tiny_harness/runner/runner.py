@@ -44,9 +44,8 @@ class Runner:
         may_start = attempt.is_newest and not self._stopping.is_set()
         seconds = task.seconds_to_work(but=busy) if may_start else None
         if seconds != 0:
-            await (
-                self._wait(seconds) if busy or (may_start and has_work(task)) else attempt.change(self._leave)
-            )
+            stays = busy or (may_start and has_work(task))
+            await (self._wait(seconds) if stays else attempt.change(self._leave))
         elif task.is_overdue:
             await attempt.change(Task.enforce_deadline)
         elif not task.is_stepping:
