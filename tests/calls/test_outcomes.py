@@ -1,6 +1,8 @@
 """A call that may have had its effect is `unknown`, and is not made again unasked."""
 
+import errno
 import http.client
+import json
 import threading
 import time
 import urllib.request
@@ -16,7 +18,7 @@ from anyio.abc import SocketAttribute
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports
 from tests.support.waiting import eventually, reaches
-from tiny_harness import OutcomeUnknown, Plugin, ToolUse
+from tiny_harness import OutcomeUnknown, Plugin, ToolError, ToolUse
 from tiny_harness.agent.tools import toolbox
 from tiny_harness.concurrency import owning
 from tiny_harness.testing import ScriptedModel, call
@@ -116,11 +118,18 @@ async def test_a_tool_whose_http_client_loses_the_answer_is_unknown(start):
         assert outcomes(await agent.send("Pay.")) == ["unknown"] * 16
 
 
-def wrapped(error):
+def wrapped(error, kind=ValueError):
     try:
-        raise ValueError("The bank failed.") from error
-    except ValueError as outer:
+        raise kind("The bank failed.") from error
+    except kind as outer:
         return outer
+
+
+def having(kind=Exception, **attributes):
+    return type("BankError", (kind,), attributes)()
+
+
+HALF_JSON = json.JSONDecodeError("Unterminated string", '{"pa', 1)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +140,14 @@ def wrapped(error):
         OutcomeUnknown("The bank is silent."),
         wrapped(http.client.IncompleteRead(b"")),
         ExceptionGroup("", [BrokenPipeError()]),
+        wrapped(httpx.ReadTimeout(""), ToolError),
+        OSError(errno.EHOSTUNREACH, "No route to host"),
+        requests.exceptions.RetryError(),
+        httpx.DecodingError(""),
+        HALF_JSON,
+        EOFError(),
+        having(http_status=502),
+        having(response={"ResponseMetadata": {"HTTPStatusCode": 504}}),
     ],
     ids=repr,
 )
@@ -145,6 +162,25 @@ async def test_a_tool_that_pays_and_then_loses_its_answer_is_not_run_again_unask
 
     assert (asked.state, outcomes(asked), paid) == ("INPUT_REQUIRED", ["unknown"], [1])
     assert "may already have taken effect" in asked.text
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        wrapped(HALF_JSON, ToolError),
+        type("RoomUnavailable", (ToolError,), {})("No room."),
+        urllib.request.HTTPError("", 404, "Not Found", {}, None),
+        having(status=property(lambda _: 1 / 0)),
+        having(BaseException),
+    ],
+    ids=repr,
+)
+async def test_any_other_failure_is_an_error_that_the_model_reads(start, error):
+    async def refund() -> None:
+        raise error
+
+    done = await (await start(calls_then_reports(call("refund")), [refund])).send("Refund.")
+    assert (done.state, outcomes(done)) == ("COMPLETED", ["error"])
 
 
 async def test_an_idempotent_call_that_never_answers_is_unknown_and_every_repeat_keeps_its_key(start):

@@ -103,6 +103,24 @@ async def test_each_of_64_parallel_children_reads_the_earlier_turns_and_its_own(
     assert len(last.text.split()) == 66
 
 
+async def test_parallel_children_do_not_read_each_other_after_compacting_either(start):
+    async def echo(request):
+        asked = " ".join(message.text for message in request.messages if message.kind == "user")
+        if not request.tools:
+            return Reply("In short.")
+        return Reply("y" * 12000 if asked == "before" else asked.split("In short. ")[1])
+
+    await start(echo, id="b", context={"compaction_fraction": 0.02})
+    reports = calls_then_reports(*(call("ask_b", request=f"r{number}") for number in range(8)))
+    model = ScriptedModel(call("ask_b", request="before"), "Asked.", reports, reports)
+    agent = await start(model, agents=[{"id": "b"}])
+
+    first = await agent.send("One.")
+    many = await agent.send("Many.", context_id=first.context_id)
+
+    assert many.text.split(" | ") == [f"r{number}" for number in range(8)]
+
+
 async def test_a_message_that_the_model_refused_leaves_the_prompt_but_its_effects_do_not(start):
     refund, _ = bank()
     model = ScriptedModel("Hello.", call("refund", amount=5), Reply("No.", stop="refused"), "Fine.")

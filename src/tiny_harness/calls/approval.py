@@ -1,16 +1,14 @@
 """Asking a person before a call is made."""
 
-import hashlib
-import json
 from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.calls.context import Ask, CallContext, Done
+from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.task.requests import Request, Response, approval_text
 from tiny_harness.task.transcript import JsonObject
 
-
-def fingerprint_of(full_name: str, arguments: JsonObject) -> str:
-    return hashlib.sha256(f"{full_name} {_exact(arguments)}".encode(errors="replace")).hexdigest()
+_INTERRUPTED = "The same call was interrupted and may already have taken effect. "
+_UNDER_WAY = "The same call is still under way and may already have taken effect. "
 
 
 def request_id(call: CallContext, subject: str) -> str:
@@ -23,23 +21,31 @@ def response_to(call: CallContext, request: Request) -> Response | None:
 
 
 def require_approval(
-    call: CallContext, name: str, arguments: JsonObject, fingerprint: str, *, by_rule: bool, repeats: bool
+    call: CallContext,
+    name: str,
+    arguments: JsonObject,
+    fingerprint: Fingerprint,
+    *,
+    by_rule: bool,
+    doubts: Doubts,
 ) -> Ask | Done | None:
-    """None once the call may be made. It `repeats` one that may already have taken effect."""
-    if not (by_rule or repeats or call.record.request):
+    """None once the call may be made."""
+    warning = _INTERRUPTED if doubts.keys else _UNDER_WAY if doubts.under_way else ""
+    asked = call.record.request
+    if not (by_rule or warning or asked):
         return None
-    warning = "The same call was interrupted and may already have taken effect. " if repeats else ""
-    text = warning + approval_text(name, arguments)
-    # The id covers the exact tool, so a yes does not carry over to another that takes its name.
-    request = Request("approval", call.task.agent, text, request_id(call, fingerprint), (), name, arguments)
-    if (response := response_to(call, request)) is None:
-        return Ask(request)
-    if response.approved:
-        return None
-    return Done(
-        "denied", call.untrusted(f"The participant did not approve this call. {response.text}".strip())
-    )
+    # The ids cover the exact tool, so a yes does not carry over to another that takes its name.
+    first_id, second_id = (request_id(call, fingerprint.exact + suffix) for suffix in ("", "/again"))
 
+    def ask(with_id: str) -> Ask:
+        text = warning + approval_text(name, arguments)
+        return Ask(Request("approval", call.task.agent, text, with_id, (), name, arguments))
 
-def _exact(arguments: JsonObject) -> str:
-    return json.dumps(arguments, ensure_ascii=False, sort_keys=True)
+    if not asked or asked.request_id not in (first_id, second_id):
+        return ask(first_id)
+    if (response := response_to(call, asked)) and not response.approved:
+        denial = f"The participant did not approve this call. {response.text}"
+        return Done("denied", call.untrusted(denial.strip()))
+    if doubts.keys and not asked.text.startswith((_INTERRUPTED, _UNDER_WAY)):
+        return ask(second_id)  # Whoever said yes did not know of the doubt.
+    return None if response else Ask(asked)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.tools.results import as_untrusted
+from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.store.store import Edit
-from tiny_harness.task.calls import Call, key_in_doubt
+from tiny_harness.task.calls import Call
 from tiny_harness.task.requests import Request
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import Outcome
@@ -65,26 +66,30 @@ class CallContext:
     def age(self) -> float:
         return time.time() - self.record.entry.started_at
 
-    async def key_in_doubt(self, fingerprint: str) -> str | None:
-        """The key of the same call, if one may already have taken effect in this conversation."""
+    async def doubts(self, fingerprint: Fingerprint) -> Doubts:
+        """Whether the same call may already have taken effect in this conversation."""
         if not self.task.has_doubts:  # This saves most calls a query, and `start` makes sure of it.
-            return None
+            return Doubts()
         self._looked_for_doubts, conversations = True, self.agent.store.conversations
-        return key_in_doubt(
-            await self.attempt.insist(lambda: conversations.same_calls(self.task, fingerprint))
-        )
+        either = {fingerprint.plain, fingerprint.exact}  # Release 0.1 stored the exact one.
+        return Doubts.among(await self.attempt.insist(lambda: conversations.same_calls(self.task, either)))
 
-    async def start(self, edit: Edit) -> bool:
-        """Commit `edit`, which starts the call. False if a new doubt has to be looked at first."""
+    async def start(self, edit: Edit, key: str) -> bool:
+        """Commit `edit`, which starts the call with `key`. False if the doubts have to be looked at again."""
         started = False
 
         def start(task: Task) -> None:
             nonlocal started
-            if started := self._looked_for_doubts or not task.has_doubts:
+            is_informed = self._looked_for_doubts or not task.has_doubts
+            if started := is_informed and key not in self.keys_of_others(task):
                 edit(task)
 
         await self.change(start)
         return started
+
+    def keys_of_others(self, task: Task) -> set[str]:
+        """The calls of one step are separate effects, so no two of them share a key."""
+        return {call.key for call in task.step_calls if call.number != self.number}
 
     def retry(self, *, maybe_happened: bool, retry_after: float | None = None) -> Retry | None:
         """None if the attempts are used up."""

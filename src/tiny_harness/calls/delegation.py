@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
-from tiny_harness.agent.builtins import peer_tool_name
-from tiny_harness.calls.approval import fingerprint_of, require_approval
+from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
+from tiny_harness.calls.approval import require_approval
 from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
+from tiny_harness.calls.repeats import Fingerprint
 from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.peers.errors import PeerError
@@ -85,9 +86,9 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
     if reason := call.task.budget.too_deep(hops=1):
         return Done("error", call.untrusted(reason))
     name = call.record.tool_call.name
-    fingerprint = fingerprint_of(name, arguments)
-    repeats = bool(await call.key_in_doubt(fingerprint))
-    if held := require_approval(call, name, arguments, fingerprint, by_rule=False, repeats=repeats):
+    fingerprint = Fingerprint.of(name, arguments, ASK_PEER_PARAMETERS)
+    doubts = await call.doubts(fingerprint)
+    if held := require_approval(call, name, arguments, fingerprint, by_rule=False, doubts=doubts):
         return held
     await peer.client()  # No doubt arises from a card that cannot be fetched.
     trace = call.agent.tracing.begin_child(call.task.trace)
@@ -97,12 +98,12 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
 
     def start(task: Task) -> None:
         record = task.call(call.number)
-        record.start(fingerprint, record.key, repeatable=False)
+        record.start(fingerprint.plain, record.key, repeatable=False)
         record.delegation = record.delegation or delegation
         entry = record.entry
         entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:MAX_TEXT]
 
-    return None if await call.start(start) else Wait(0)
+    return None if await call.start(start, call.record.key) else Wait(0)
 
 
 def _context_at(task: Task, peer: Peer) -> str:

@@ -4,8 +4,9 @@ import json
 from contextlib import AsyncExitStack
 
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
-from tiny_harness.calls.approval import fingerprint_of, require_approval
+from tiny_harness.calls.approval import require_approval
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
+from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 
@@ -28,25 +29,26 @@ async def use_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> Next
 
 
 async def _make(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
-    task, fingerprint = call.task, fingerprint_of(tool.qualified_name, arguments)
-    earlier_key = await call.key_in_doubt(fingerprint)
-    # With the key of the call that it repeats, an idempotent tool cannot have its effect a second time.
-    inherits = tool.idempotent and earlier_key and not call.record.fingerprint
-    key = earlier_key if earlier_key and inherits else call.record.key
+    task, fingerprint = call.task, Fingerprint.of(tool.qualified_name, arguments, tool.parameters)
+    doubts, key = await call.doubts(fingerprint), call.record.key
+    if tool.idempotent:
+        # With the key of the call that it repeats, it cannot have its effect a second time.
+        if not call.record.fingerprint:
+            key = min(doubts.keys - call.keys_of_others(call.task), default=key)
+        doubts = Doubts()
     use = ToolUse(tool.name, arguments, task.id, task.context_id, task.reporter or None, key)
     await call.agent.toolbox.vet(use)
-    repeats = bool(earlier_key) and not tool.idempotent
     if held := require_approval(
-        call, tool.name, arguments, fingerprint, by_rule=tool.needs_approval, repeats=repeats
+        call, tool.name, arguments, fingerprint, by_rule=tool.needs_approval, doubts=doubts
     ):
         return held
 
     def start(task: Task) -> None:
         record = task.call(call.number)
-        record.start(fingerprint, key, repeatable=tool.idempotent)
+        record.start(fingerprint.plain, key, repeatable=tool.idempotent)
         record.tool = record.entry.name = tool.name
 
-    return await _run(call, tool, use) if await call.start(start) else Wait(0)
+    return await _run(call, tool, use) if await call.start(start, key) else Wait(0)
 
 
 async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:

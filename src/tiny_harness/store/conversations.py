@@ -1,6 +1,6 @@
 """Reading across the tasks of one conversation: what was said, and what may have been done unseen."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -35,7 +35,7 @@ _FROM_POSITION = _ENTRIES.where(entries.c.position >= bindparam("start"), entrie
 _DOUBTED = select(calls.c.task, calls.c.body).where(
     calls.c.agent == bindparam("of"),
     calls.c.conversation == bindparam("key"),
-    calls.c.doubt == bindparam("fingerprint"),
+    calls.c.doubt.in_(bindparam("fingerprints", expanding=True)),
 )
 
 
@@ -77,9 +77,9 @@ class Conversations:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
         return [ENTRY.validate_json(row.body) for row in rows]
 
-    async def same_calls(self, task: Task, fingerprint: str) -> list[Call]:
+    async def same_calls(self, task: Task, fingerprints: Collection[str]) -> list[Call]:
         """Such calls that are in doubt, and their repeats. Those that this task still has open are not."""
-        where = {"of": self._agent, "key": task.conversation.key, "fingerprint": fingerprint}
+        where = {"of": self._agent, "key": task.conversation.key, "fingerprints": [*fingerprints]}
         rows = await self._read(lambda connection: connection.execute(_DOUBTED, where).all())
         found = [(row.task, Call.model_validate_json(row.body)) for row in rows]
         return [call for task_id, call in found if not (task_id == task.id and call.is_open)]
@@ -99,13 +99,16 @@ class Conversations:
             yield turn
             if isinstance(summary := next(iter(turn.entries.values()), None), Summary):
                 for other, start in reversed(summary.left_out.items()):
-                    yield from self._rest_of(connection, other, start)
+                    yield from self._rest_of(connection, other, start, task.batch)
                 return
 
-    def _rest_of(self, connection: Connection, task_id: str, start: int) -> Iterator[TaskTurn]:
+    def _rest_of(self, connection: Connection, task_id: str, start: int, batch: str) -> Iterator[TaskTurn]:
         where = {"of": self._agent, "key": task_id}
         if body := connection.scalar(_BODY, where):  # It may have been deleted since.
             task = Task.model_validate_json(body)
+            if batch and batch == task.batch:
+                yield TaskTurn(task_id, task.state, {}, start, hidden=True)
+                return
             rows = connection.execute(_FROM_POSITION, {**where, "start": start}).all()
             rest = {row.position: ENTRY.validate_json(row.body) for row in rows}
             yield TaskTurn(task_id, task.state, rest, start, task.goal if start else "")

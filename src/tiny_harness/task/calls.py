@@ -1,7 +1,6 @@
 """One call of the model: a tool, a question or a delegation. It is stored as a row of its own."""
 
 import time
-from collections.abc import Iterable
 
 from pydantic import BaseModel, Field
 
@@ -163,10 +162,3 @@ class Call(BaseModel):
         if state not in CALL_MOVES.get(self.state, ()):
             raise Overtaken
         self.state = state
-
-
-def key_in_doubt(same_calls: Iterable[Call]) -> str | None:
-    """The key of one of these calls that may have taken effect, unless a repeat with that key succeeded."""
-    calls = list(same_calls)
-    answered = {call.key for call in calls if call.entry.outcome == "ok"}
-    return next((call.key for call in calls if call.in_doubt and call.key not in answered), None)

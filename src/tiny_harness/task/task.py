@@ -177,7 +177,9 @@ class Task(BaseModel):
         self.move(state, text)
         for call in self.open_calls:
             call.interrupt()
-            self.resolve(call, "error", f"The call did not finish. {text}", withdraw=bool(call.delegation))
+            partly = " The peer may have done some or all of the work." if call.sub_task else ""
+            result = f"The call did not finish. {text}{partly}"
+            self.resolve(call, "error", result, withdraw=bool(call.delegation))
 
     # Keeping the status in line with the calls.
 

@@ -10,7 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from tiny_harness.agent.tools.arguments import invalid_arguments
-from tiny_harness.agent.tools.tool import Tool, ToolUse
+from tiny_harness.agent.tools.lost_answers import is_lost_answer
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUse
 from tiny_harness.concurrency import Threads
 from tiny_harness.errors import ConfigError
 
@@ -40,7 +41,12 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
             raise invalid_arguments(problems) from None
         arguments = {field.alias or key: getattr(values, key) for key, field in model.model_fields.items()}
-        result = await threads.run(partial(function, **arguments, **dict.fromkeys(use_names, use)))
+        try:
+            result = await threads.run(partial(function, **arguments, **dict.fromkeys(use_names, use)))
+        except ToolError as error:
+            if is_lost_answer(error):  # A time-out in kinder words is still a time-out.
+                raise OutcomeUnknown(str(error)) from error
+            raise
         return result if isinstance(result, str) else _as_json(result)
 
     return Tool(

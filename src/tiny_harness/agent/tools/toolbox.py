@@ -72,8 +72,8 @@ class Toolbox:
             raise
         except OutOfTime as error:
             raise OutcomeUnknown(str(error)) from None
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if _is_our_cancellation(error):
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | GeneratorExit) or _is_our_cancellation(error):
                 raise
             logger.exception("the tool %s failed", tool.qualified_name)
             kind = OutcomeUnknown if is_lost_answer(error) else ToolError
@@ -94,7 +94,7 @@ class Toolbox:
 def _is_our_cancellation(error: BaseException) -> bool:
     """A tool may also let out the cancellation of a task of its own."""
     current = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(current and current.cancelling())
+    return not isinstance(error, Exception) and bool(current and current.cancelling())
 
 
 @asynccontextmanager
