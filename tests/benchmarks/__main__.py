@@ -21,6 +21,7 @@ USUAL = [
     recovery.resume,
     neighbours.mounted,
     neighbours.flood,
+    neighbours.large,
     footprint.start,
     footprint.memory,
     scale.store,

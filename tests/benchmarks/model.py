@@ -83,7 +83,7 @@ def pace(writer, count, rate):
 def reply(writer, messages):
     asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
     results = [message["content"] for message in messages[asked:] if message["role"] == "tool"]
-    order, _, detail = messages[asked]["content"].partition(" ")
+    order, _, detail = messages[asked]["content"].partition("\n")[0].partition(" ")
     match order:
         case "tools" if len(results) < int(detail):
             writer.write(HEAD + call("look_up", order=len(results)))

@@ -1,10 +1,13 @@
 """What it costs an agent to share a process."""
 
+import asyncio
+import time
+
 from tests.benchmarks import table
 from tests.benchmarks.client import Connection
 from tests.benchmarks.rig import Rig
 from tests.benchmarks.sampling import medians
-from tests.support.process import Process
+from tests.support.process import Process, message
 
 SAMPLES = 60
 
@@ -32,3 +35,30 @@ async def flood(folder, model_url):
                 await busy.submit("stall")
             during = await medians(SAMPLES, {"plain": calm.plain})
     table.ratio("Beside 400 stalled calls / alone", during["plain"], before["plain"], "ms", at_most=1.5)
+
+
+async def large(folder, model_url):
+    """One caller sends the largest messages that are allowed, and lists them. Another reads a task."""
+    rows = [{f"c{column}": row * column for column in range(20)} for row in range(2000)]
+
+    async def send_and_list(url, part):
+        async with Connection(url, "mallory") as heavy:
+            for _ in range(5):
+                params = message("plain")
+                params["message"]["parts"].append(part)
+                params["configuration"] = {"returnImmediately": True}
+                await heavy.call("SendMessage", params)
+                await heavy.call("ListTasks", {"pageSize": 100})
+
+    with Rig(folder, model_url).service() as service:
+        async with Connection(f"{service.url}/agents/agent-1") as calm:
+            task_id, waits = await calm.park(), []
+            parts = [{"data": rows}, {"text": "x" * 900_000}] * 2
+            load = asyncio.gather(*(send_and_list(f"{service.url}/agents/agent-2", part) for part in parts))
+            while not load.done():
+                began = time.perf_counter()
+                await calm.call("GetTask", {"id": task_id})
+                waits.append(time.perf_counter() - began)
+                await asyncio.sleep(0.01)
+            await load
+    table.figure("Longest wait beside the largest messages", max(waits), "s", at_most=0.5)

@@ -121,6 +121,15 @@ async def test_a_peer_that_stays_away_from_its_address_is_given_up(start, monkey
     assert (outcomes(done), "no longer at its address" in done.text) == (["unknown"], True)
 
 
+async def test_a_task_that_stays_in_an_unknown_state_is_given_up(start, monkeypatch):
+    monkeypatch.setattr(child_checks, "MISSING_SECONDS", 0.3)
+    task = task_json("EXPIRED")
+    async with canned_peer(lambda method, _: {"task": task} if method == "SendMessage" else task) as peer:
+        a = await start(relay("b"), agents=[{"id": "b", "url": peer.url, "follow_interval": 0.1}])
+        done = await a.send("Go.")
+    assert (outcomes(done), "a state that we do not know" in done.text) == (["unknown"], True)
+
+
 async def test_no_push_is_asked_for_that_would_present_the_token_in_the_clear(base_settings, monkeypatch):
     monkeypatch.setenv("PEER_TOKEN", "token-for-the-peer")
 

@@ -237,3 +237,37 @@ async def test_the_last_chunk_has_no_text_that_a_client_would_show_beside_the_fi
         ]
     assert "".join(chunk.artifact.parts[0].text for chunk in chunks) == "It has shipped."
     assert [chunk.artifact.parts[0].text for chunk in chunks if chunk.last_chunk] == [""]
+
+
+def with_artifact(state, *parts):
+    return task_json(state, artifacts=[{"artifactId": "a", "parts": list(parts)}])
+
+
+@pytest.mark.parametrize(
+    ("task", "read"),
+    [
+        (with_artifact("COMPLETED", {"text": "Total "}, {"text": "12"}, {"data": 34}), "Total 12\n34"),
+        (with_artifact("FAILED", {"text": "Card declined"}), "FAILED. Card declined"),
+        (with_artifact("INPUT_REQUIRED", {"text": "Which currency?"}), "b asks: Which currency?"),
+        (task_json("INPUT_REQUIRED", {"data": {"account": 2**53 + 1}}), "9007199254740993"),
+        (
+            task_json(
+                "COMPLETED",
+                {"text": "Hm.", "metadata": {"adk_thought": True}},
+                history=[{"messageId": "h", "role": "ROLE_AGENT", "parts": [{"text": "Shipped."}]}],
+            ),
+            "Shipped.",
+        ),
+    ],
+)
+async def test_what_a_peer_says_is_found_wherever_it_puts_it(start, task, read):
+    async with canned_peer(lambda method, _: {"task": task} if method == "SendMessage" else task) as peer:
+        agent = await start(relay("b"), agents=[{"id": "b", "url": peer.url}])
+        assert read in (await agent.send("Go.")).text
+
+
+async def test_an_approval_in_our_format_is_not_shown_with_a_rounded_number_either(start):
+    request = {"type": "approval", "request_id": "r", "asked_by": "b", "text": "Pay?", "tool": "pay"}
+    async with asking_peer({"data": request | {"arguments": {"account": 2**53 + 1}}}) as peer:
+        done = await (await start(relay("b"), agents=[{"id": "b", "url": peer.url}])).send("Go.")
+    assert (done.state, "too large to arrive exactly" in done.text) == ("COMPLETED", True)

@@ -147,13 +147,13 @@ async def test_a_task_knows_the_doubts_of_every_task_in_its_conversation(store):
     await store.change(interrupted.id, lambda task: progress.finish_call(task, 0, "unknown", ""))
     await take_reply(store, interrupted)
     await store.change(in_flight.id, lambda task: start(task, "second"))
-    found = [await store.conversations.same_calls(latest, call) for call in ("first", "second", "third")]
+    found = [await store.conversations.same_calls(latest, {call}) for call in ("first", "second", "third")]
     assert [[call.key for call in calls] for calls in found] == [
         [f"{interrupted.id}.0"],
         [f"{in_flight.id}.0"],
         [],
     ]
-    assert not await store.conversations.same_calls(await submit(store, context="another"), "first")
+    assert not await store.conversations.same_calls(await submit(store, context="another"), {"first"})
 
 
 async def test_a_start_strands_busy_tasks_and_a_new_temporal_parked_ones_too(store):

@@ -43,6 +43,11 @@ def crash(path: str) -> str:
 
 
 @server.tool()
+def time_out() -> str:
+    raise TimeoutError
+
+
+@server.tool()
 async def hang() -> str:
     await anyio.sleep_forever()
 

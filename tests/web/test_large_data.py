@@ -8,7 +8,7 @@ from a2a.utils.errors import InvalidParamsError
 from tests.support.a2a import CURRENT, DIALECTS, calling, http_client, message, rpc, shared_agent
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports, relay
-from tiny_harness import wire
+from tiny_harness import ToolCall, wire
 from tiny_harness.testing import ScriptedModel, call
 
 JSON = {"Content-Type": "application/json"}
@@ -140,3 +140,27 @@ async def test_a_task_shows_the_newest_messages_that_fit(start):
             await caller.send(digit * 900_000, task_id=asked.id, configuration=QUIET)
         for task in ((await caller.get(asked.id)).task, (await caller.list()).tasks[0]):
             assert [said.parts[0].text[0] for said in task.history[1::2]] == list("3456")
+
+
+def nested(levels):
+    return '{"data":' * levels + "{}" + "}" * levels
+
+
+@pytest.mark.parametrize(
+    ("arguments", "state"),
+    [(nested(29), "INPUT_REQUIRED"), (nested(30), "COMPLETED"), ('{"data": {"n": 1e400}}', "COMPLETED")],
+    ids=["at the limit", "too deep", "infinite"],
+)
+async def test_arguments_that_a2a_cannot_carry_are_the_models_error(start, arguments, state):
+    def store(data: dict) -> None:
+        pytest.fail("It was never approved.")
+
+    model = calls_then_reports(ToolCall("store", arguments))
+    await start(model, {"approve": ["store"]}, functions=[store], id="b")
+    agent = await start(relay("b"), agents=[{"id": "b"}])
+
+    task = await agent.send("Go.")
+
+    assert (task.state, "The tool did not run" in task.text) == (state, state == "COMPLETED")
+    async with http_client(agent.url) as http:
+        assert len((await http.get("/tasks")).json()["tasks"]) == 1

@@ -1,7 +1,7 @@
 """What the model is shown of a conversation."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from tiny_harness.agent.models.protocol import ModelRequest
@@ -15,8 +15,9 @@ BYTES_PER_TOKEN = 3.5
 class Context:
     """A runner keeps it from step to step and adds what is new, so a step costs only what it changes."""
 
-    def __init__(self, turns: Sequence[TaskTurn]) -> None:
+    def __init__(self, turns: Sequence[TaskTurn], left_out: Collection[str] = ()) -> None:
         *self._earlier, self._own = turns
+        self._left_out = left_out
         self.messages = [*self._earlier_messages(covering=False), *_messages(self._own.entries)]
         self._length = max(self._own.entries, default=-1) + 1
         self._estimate = sum(map(tokens, self.messages))
@@ -45,6 +46,15 @@ class Context:
         tools = "".join(f"{tool.description}{json.dumps(tool.parameters)}" for tool in request.tools)
         return max(self._estimate + len(request.instructions + tools) / BYTES_PER_TOKEN, self._counted or 0)
 
+    def suspects(self) -> list[str]:
+        """The tasks that failed since the model last answered. One may hold what it cannot get past."""
+        since = takewhile(lambda turn: turn.state is not State.COMPLETED, reversed(self._earlier))
+        return [
+            turn.task_id
+            for turn in since
+            if turn.state is State.FAILED and turn.entries and not self._is_left_out(turn)
+        ]
+
     def to_cover(self) -> tuple[list[Message], dict[str, int]]:
         """What a summary may stand for, and where each earlier task goes on that it must leave out.
 
@@ -63,15 +73,19 @@ class Context:
                 continue
             if turn.goal:
                 yield UserMessage(f"[How an earlier request went on. It began:]\n{turn.goal}")
-            messages = _messages(entries)
-            if isinstance(last := messages[-1], Reply) and last.stop == "refused":
-                yield from _without_refused(entries)
+            if self._is_left_out(turn):
+                yield from _effects(entries)
                 continue
-            yield from messages
+            yield from _messages(entries)
             if not turn.state.terminal:
                 yield Reply("[That request is handled as another task.]")
             elif turn.state is not State.COMPLETED:
                 yield Reply(f"[That request ended {turn.state}.]")
+
+    def _is_left_out(self, turn: TaskTurn) -> bool:
+        """What made the model refuse once would make it refuse every later message."""
+        last = next(reversed(turn.entries.values()))
+        return turn.task_id in self._left_out or (isinstance(last, Reply) and last.stop == "refused")
 
     def _count(self, entry: Entry) -> None:
         if isinstance(entry, Summary):
@@ -123,8 +137,8 @@ def _settled_length(turn: TaskTurn) -> int:
     return max(turn.entries, default=turn.start - 1) + 1
 
 
-def _without_refused(entries: Mapping[int, Entry]) -> Iterator[Message]:
-    """What made the model refuse once would make it refuse every later message. Only the effects stay."""
+def _effects(entries: Mapping[int, Entry]) -> Iterator[Message]:
+    """All that stays of a turn that is left out."""
     summary = _messages(dict(takewhile(lambda item: isinstance(item[1], Summary), entries.items())))[:1]
     yield from summary
     messages = _messages(entries)
@@ -135,5 +149,5 @@ def _without_refused(entries: Mapping[int, Entry]) -> Iterator[Message]:
         for call, result in zip(calls, results, strict=True)
     ]
     if made:
-        yield UserMessage("[A request that you refused is left out.]")
+        yield UserMessage("[A request that you did not answer is left out.]")
         yield Reply("\n".join(["[Before that, these calls were made:]", *made]))

@@ -4,7 +4,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.calls.context import Ask, CallContext, Done
 from tiny_harness.calls.repeats import Doubts, Fingerprint
-from tiny_harness.task.requests import Request, Response, approval_text
+from tiny_harness.task.requests import MAX_NESTING, Request, Response, approval_text, nests_too_deep
 from tiny_harness.task.transcript import JsonObject
 
 _INTERRUPTED = "The same call was interrupted and may already have taken effect. "
@@ -34,6 +34,10 @@ def require_approval(
     asked = call.record.request
     if not (by_rule or warning or asked):
         return None
+    if nests_too_deep(arguments):
+        return Done(
+            "error", f"The tool did not run. Arguments that nest over {MAX_NESTING} deep cannot be approved."
+        )
     # The ids cover the exact tool, so a yes does not carry over to another that takes its name.
     first_id, second_id = (request_id(call, fingerprint.exact + suffix) for suffix in ("", "/again"))
 

@@ -35,6 +35,11 @@ async def after_failure(call: CallContext, peer: Peer, error: PeerError) -> Done
     return Wait(max(_pause(call, peer), error.retry_after or 0))
 
 
+def has_stood_still(call: CallContext) -> bool:
+    changed_at = call.record.under_way.changed_at
+    return bool(changed_at) and time.time() - changed_at >= MISSING_SECONDS
+
+
 def _pause(call: CallContext, peer: Peer) -> float:
     record, parked = call.record.under_way, call.record.state is CallState.ASKING
     seconds = record.next_check(peer.entry.follow_interval, parked=parked)

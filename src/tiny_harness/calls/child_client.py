@@ -15,7 +15,7 @@ from a2a.client import ClientCallContext
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 
 from tiny_harness import wire
-from tiny_harness.calls.child_checks import after_answer, after_failure
+from tiny_harness.calls.child_checks import after_answer, after_failure, has_stood_still
 from tiny_harness.calls.child_push import register_push, remove_push
 from tiny_harness.calls.child_search import find_child
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
@@ -67,6 +67,8 @@ class ChildClient:
                 await self._arrange_updates()
             if fault := child.why_not_shown:
                 return await self.give_up(f"{peer.id} asked for an approval that {fault}. It was not given.")
+            if child.state == "UNSPECIFIED" and has_stood_still(call):
+                return await self.give_up(f"The task at {peer.id} stays in a state that we do not know.")
             if not child.ended:
                 # The limit on subscriptions already bounds what they cost, so the next one follows at once.
                 wait = await after_answer(call, peer)
@@ -300,7 +302,8 @@ class ChildClient:
         call, child = self._call, self._child
         last = child.snapshot(None) if child.task.id else None
         outcome: Outcome = "ok" if child.state == "COMPLETED" else "error"
-        failure = f"{preface}The task at {self._peer.id} ended {child.state}. {child.status_text}"
+        cause = child.status_text or child.artifact_text
+        failure = f"{preface}The task at {self._peer.id} ended {child.state}. {cause}"
         text = call.untrusted(child.answer if outcome == "ok" else failure)
         return Done(outcome, text, lambda task: last and task.call(call.number).note_child(last))
 

@@ -11,7 +11,7 @@ from tiny_harness import wire
 from tiny_harness.task.requests import approval_text
 from tiny_harness.task.transcript import JsonObject
 
-_CONFIRM = "adk_request_confirmation"
+CONFIRM = "adk_request_confirmation"
 
 
 class Confirmation(NamedTuple):
@@ -29,14 +29,9 @@ class Confirmation(NamedTuple):
         proposal = "" if self.payload is None else f"It proposes {json.dumps(self.payload)}."
         return " ".join(filter(None, [hint, proposal, approval_text(self.tool, self.arguments)]))
 
-    @property
-    def is_exact(self) -> bool:
-        """ADK sends numbers as floats, and makes the call with the digits that those have lost."""
-        return _is_exact([self.arguments, self.payload])
-
     def answer(self, *, approved: bool) -> a2a.Part:
         decision: JsonObject = {"confirmed": approved, "payload": self.payload if approved else None}
-        part = wire.data_part({"id": self.id, "name": _CONFIRM, "response": decision})
+        part = wire.data_part({"id": self.id, "name": CONFIRM, "response": decision})
         part.metadata["adk_type"] = "function_response"
         return part
 
@@ -50,7 +45,7 @@ def confirmations(parts: Iterable[a2a.Part]) -> list[Confirmation]:
                 "name": name,
                 "id": str(call_id),
                 "args": {"originalFunctionCall": {"name": str(tool)} as call} as asked,
-            } if name == _CONFIRM:
+            } if name == CONFIRM:
                 arguments, terms = _object(call.get("args")), _object(asked.get("toolConfirmation"))
                 hint = str(terms.get("hint") or "")
                 found.append(Confirmation(call_id, tool, arguments, hint, terms.get("payload")))
@@ -61,9 +56,3 @@ def confirmations(parts: Iterable[a2a.Part]) -> list[Confirmation]:
 
 def _object(value: JsonValue) -> JsonObject:
     return value if isinstance(value, dict) else {}
-
-
-def _is_exact(value: JsonValue) -> bool:
-    if isinstance(value, dict | list):
-        return all(map(_is_exact, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, int | float) or abs(value) < 2**53

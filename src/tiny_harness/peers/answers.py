@@ -10,6 +10,7 @@ import httpx
 from a2a.client.transports.http_helpers import parse_sse_stream
 from pydantic import JsonValue
 
+from tiny_harness.peers import adk
 from tiny_harness.peers.errors import Unreadable
 from tiny_harness.task.details import TIMELINE_KEY
 from tiny_harness.task.numbers import quote_large_numbers
@@ -80,16 +81,17 @@ class _Mended(httpx.AsyncByteStream):
             answer: JsonValue = json.loads(text)
         except (ValueError, RecursionError):
             return text  # The SDK reports it.
-        is_asking = False
+        asks_approval = False
         for task in _tasks_in(answer):
-            if isinstance(status := task.get("status"), dict) and "timestamp" in status:
-                status["timestamp"] = _in_utc(status["timestamp"])
-            is_asking |= isinstance(status, dict) and "required" in str(status.get("state")).lower()
+            if isinstance(status := task.get("status"), dict):
+                if "timestamp" in status:
+                    status["timestamp"] = _in_utc(status["timestamp"])
+                asks_approval |= _asks_approval(status)
             if self._bounded and isinstance(data := task.get("metadata"), dict) and TIMELINE_KEY in data:
                 data[TIMELINE_KEY] = trimmed(data[TIMELINE_KEY])
         if self._bounded and len(text) > MAX_VALUES:
             _limit_values(answer)
-        if not is_asking:  # There a string would hide from an approval's check that the peer had rounded it.
+        if not asks_approval:  # A string would hide from its check that the peer may have rounded a number.
             answer = quote_large_numbers(answer)
         # Half a surrogate pair is replaced, as protobuf would refuse the whole answer for it.
         return json.dumps(answer, ensure_ascii=False).encode(errors="replace")
@@ -103,6 +105,13 @@ def _tasks_in(answer: JsonValue) -> Iterator[JsonObject]:
         yield answer
         for key in _ENVELOPES:
             yield from _tasks_in(answer.get(key))
+
+
+def _asks_approval(status: JsonObject) -> bool:
+    if "required" not in str(status.get("state")).lower():
+        return False
+    text = json.dumps(status)
+    return '"approval"' in text or adk.CONFIRM in text
 
 
 def _in_utc(timestamp: JsonValue) -> str | None:

@@ -16,7 +16,8 @@ from tiny_harness.peers.errors import Unreadable
 from tiny_harness.peers.remote import RemoteTask, spoken
 from tiny_harness.task.delegation import ChildSnapshot, SubTask
 from tiny_harness.task.details import TASK_KEY, TIMELINE, TIMELINE_KEY
-from tiny_harness.task.requests import Request, Response
+from tiny_harness.task.numbers import is_exact
+from tiny_harness.task.requests import MAX_NESTING, Request, Response, nests_too_deep
 from tiny_harness.task.timeline import trimmed
 from tiny_harness.task.transcript import Usage
 
@@ -76,7 +77,8 @@ class ChildTask(RemoteTask):
         # A call that the peer leaves to its client is shown as it is, so that a client can answer with data.
         text = _cut(wire.text_of(spoken(self._status_parts, tool_traffic=True)))
         request_id = self._id_of(f"{status.message.message_id or status.timestamp.ToNanoseconds()} {text}")
-        return [Request("question", self._peer, text or "More input is needed.", request_id)]
+        text = text or _cut(self.artifact_text) or "More input is needed."
+        return [Request("question", self._peer, text, request_id)]
 
     @cached_property
     def why_not_shown(self) -> str | None:
@@ -85,8 +87,11 @@ class ChildTask(RemoteTask):
             return None
         if sum(len(wire.REQUEST.dump_json(request)) for request in approvals) > MAX_APPROVAL_BYTES:
             return f"is over the limit of {MAX_APPROVAL_BYTES:,} bytes"
-        if not all(each.is_exact for each in adk.confirmations(self._status_parts)):
+        payloads = [each.payload for each in adk.confirmations(self._status_parts)]
+        if not is_exact([*(request.arguments for request in approvals), *payloads]):
             return "has a number that is too large to arrive exactly"
+        if any(nests_too_deep(request.arguments) for request in approvals):
+            return f"nests over {MAX_NESTING} levels deep"
         return None
 
     def reply(self, responses: Sequence[Response]) -> list[a2a.Part]:

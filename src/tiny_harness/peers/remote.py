@@ -1,6 +1,7 @@
 """An A2A task as a client sees it, kept up to date from the events of a stream. There is no I/O here."""
 
 from collections.abc import Iterable
+from itertools import chain, groupby
 
 from a2a import types as a2a
 
@@ -61,18 +62,18 @@ class RemoteTask:
     def artifact_text(self) -> str:
         """Its calls of its own tools are left out, unless they are all that it has to show."""
         for tool_traffic in (False, True):
-            texts = (
-                wire.text_of(spoken(a.parts, tool_traffic=tool_traffic), "") for a in self.task.artifacts
-            )
+            texts = (_joined(spoken(a.parts, tool_traffic=tool_traffic)) for a in self.task.artifacts)
             if text := "\n".join(filter(None, texts)):
                 return text
         return ""
 
     @property
     def last_words(self) -> str:
-        its_own = [message for message in self.task.history if message.role == a2a.Role.ROLE_AGENT]
-        parts = self.task.status.message.parts or (its_own[-1].parts if its_own else [])
-        return wire.text_of(spoken(parts) or spoken(parts, tool_traffic=True))
+        its_own = (each for each in reversed(self.task.history) if each.role == a2a.Role.ROLE_AGENT)
+        for message in chain([self.task.status.message], its_own):
+            if parts := spoken(message.parts) or spoken(message.parts, tool_traffic=True):
+                return wire.text_of(parts)
+        return ""
 
     @property
     def timeline(self) -> list[TimelineEntry]:
@@ -83,6 +84,12 @@ def spoken(parts: Iterable[a2a.Part], *, tool_traffic: bool = False) -> list[a2a
     """The parts that are meant for the caller. Frameworks also send their thoughts and their tool calls."""
     hidden = _THOUGHTS if tool_traffic else _THOUGHTS | _TOOL_TRAFFIC
     return [part for part in parts if hidden.isdisjoint(_marks(part))]
+
+
+def _joined(parts: Iterable[a2a.Part]) -> str:
+    """Texts in a row are the pieces of one. Any other part gets a line of its own."""
+    runs = groupby(parts, key=lambda part: part.HasField("text"))
+    return "\n".join(wire.text_of(run, "" if is_text else "\n") for is_text, run in runs)
 
 
 def _marks(part: a2a.Part) -> Iterable[str]:

@@ -9,7 +9,8 @@ import anyio
 from tiny_harness.agent import compaction
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UPDATE_PLAN
-from tiny_harness.agent.context import Context
+from tiny_harness.agent.context import Context, tokens
+from tiny_harness.agent.models.failures import Rejected
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
 from tiny_harness.agent.span_content import as_json
 from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
@@ -28,6 +29,7 @@ log = get_logger(__name__)
 _STOP_GRACE_SECONDS = 5
 """Shorter than a tool's: a model call can safely be made again."""
 _MAX_COMPACTIONS = 3
+_NO_USAGE = Usage()
 _MOST_CHARACTERS_PER_TOKEN = 8
 """Twice the usual, so that only a stream that is surely past the task's max_tokens is cut."""
 
@@ -68,16 +70,32 @@ class Steps:
             return await self._compact(task, context, request, min(size, room))
         try:
             return await self._stream(task, request)
-        except ContextTooLong:
-            if not can_shrink or task.compactions >= _MAX_COMPACTIONS:
+        except ModelError as error:
+            if not (can_shrink and task.compactions < _MAX_COMPACTIONS and self._may_be_size(task, error)):
                 raise
-            return await self._compact(task, context, request, min(size, room))
+            return self._without_suspects(task) or await self._compact(
+                task, context, request, min(size, room)
+            )
+
+    def _may_be_size(self, task: Task, error: ModelError) -> bool:
+        """Some servers report an overflow as they would an outage, so that is what the last try assumes."""
+        passing = isinstance(error, Rejected) and error.retryable
+        return isinstance(error, ContextTooLong) or (passing and self._retry_delay(task, error) is None)
+
+    def _without_suspects(self, task: Task, usage: Usage = _NO_USAGE) -> Edit | None:
+        """One more try at a first step, so that one bad turn does not ruin its conversation."""
+        if task.steps or task.suspects or not (self._context and (suspects := self._context.suspects())):
+            return None
+        log.warning("the model gave no answer, and is asked again without %d failed tasks", len(suspects))
+        self._context = None
+        return lambda task: progress.retry_without(task, suspects, usage)
 
     async def _read_context(self, task: Task) -> Context:
         attempt, conversations = self._attempt, self._agent.store.conversations
         written, attempt.new_entries = attempt.new_entries, {}
         if not (self._context and self._context.catch_up(written, task.transcript_length)):
-            self._context = Context(await attempt.insist(lambda: conversations.turns(task)))
+            turns = await attempt.insist(lambda: conversations.turns(task))
+            self._context = Context(turns, {*task.conversation.left_out, *task.suspects})
         return self._context
 
     async def _request(self, task: Task, messages: Sequence[Message]) -> ModelRequest:
@@ -102,8 +120,8 @@ class Steps:
 
     async def _stream(self, task: Task, request: ModelRequest) -> Edit | None:
         """None if the attempt was overtaken midway."""
-        tokens, reply = task.budget.tokens_left(task.usage.total), None
-        room = math.inf if tokens is None else tokens * _MOST_CHARACTERS_PER_TOKEN
+        left, reply = task.budget.tokens_left(task.usage.total), None
+        room = math.inf if left is None else left * _MOST_CHARACTERS_PER_TOKEN
 
         def emit(text: str) -> None:
             nonlocal room
@@ -113,6 +131,9 @@ class Steps:
 
         async with self._agent.store.text.stream(task) as stream:
             reply = await self._call_model(task, request, emit)
+        is_no_answer = reply and (reply.stop == "refused" or not (reply.calls or reply.text.strip()))
+        if reply and is_no_answer and (again := self._without_suspects(task, reply.usage)):
+            return again
         return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored)))
 
     async def _call_model(self, task: Task, request: ModelRequest, write: Callable[[str], None]) -> Reply:
@@ -159,10 +180,14 @@ class Steps:
             asked = ModelRequest(compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, model)
             try:
                 reply = await self._call_model(task, asked, _discard)
-            except ContextTooLong:  # The window is far smaller than the settings say.
-                if page_tokens <= compaction.SMALLEST_PAGE_TOKENS:
+            except ModelError as error:  # The window may be far smaller than the settings say.
+                size = min(page_tokens, tokens(asked.messages[0]))
+                unexplained = isinstance(error, Rejected) and not error.retryable
+                if size <= compaction.SMALLEST_PAGE_TOKENS or not (
+                    unexplained or self._may_be_size(task, error)
+                ):
                     raise
-                return await self._summarise(task, messages, page_tokens / 2, model)
+                return await self._summarise(task, messages, size / 2, model)
             if reply.stop == "refused" or not reply.text.strip():
                 raise ModelError("The model gave no summary of the conversation.", retryable=True)
             summary, usage = reply.text, usage + reply.usage
@@ -179,16 +204,20 @@ class Steps:
 
     def _failed(self, task: Task, error: ModelError) -> Edit:
         cause, failures = redact(str(error)), task.failures + 1
-        seconds = self._agent.retry_delay(failures, error.retry_after) if error.retryable else None
-        if seconds is None:
+        if (seconds := self._retry_delay(task, error)) is None:
+            if again := self._without_suspects(task):
+                return again
             tries = f" after {failures} attempts" if failures > 1 else ""
             return lambda task: task.end(State.FAILED, f"The model call failed{tries}: {cause}")
         log.warning("the model call failed and is tried again in %.1f s: %s", seconds, cause)
         return lambda task: progress.retry_step(task, seconds)
 
+    def _retry_delay(self, task: Task, error: ModelError) -> float | None:
+        return self._agent.retry_delay(task.failures + 1, error.retry_after) if error.retryable else None
+
 
 def _place(task: Task) -> tuple[int, ...]:
-    return task.steps, task.failures, task.transcript_length
+    return task.steps, task.failures, task.transcript_length, len(task.suspects)
 
 
 def _discard(text: str) -> None:

@@ -1,6 +1,6 @@
 """Reading across the tasks of one conversation: what was said, and what may have been done unseen."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -77,7 +77,7 @@ class Conversations:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
         return [ENTRY.validate_json(row.body) for row in rows]
 
-    async def same_calls(self, task: Task, fingerprints: Collection[str]) -> list[Call]:
+    async def same_calls(self, task: Task, fingerprints: set[str]) -> list[Call]:
         """Such calls that are in doubt, and their repeats. Those that this task still has open are not."""
         where = {"of": self._agent, "key": task.conversation.key, "fingerprints": [*fingerprints]}
         rows = await self._read(lambda connection: connection.execute(_DOUBTED, where).all())

@@ -15,3 +15,10 @@ def quote_large_numbers(value: JsonValue) -> JsonValue:
             return str(value)
         case _:
             return value
+
+
+def is_exact(value: JsonValue) -> bool:
+    """False if a number in it may have been rounded on its way here."""
+    if isinstance(value, dict | list):
+        return all(map(is_exact, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int | float) or abs(value) < LARGEST_EXACT

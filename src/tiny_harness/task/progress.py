@@ -57,6 +57,12 @@ def retry_step(task: Task, seconds: float) -> None:
     begin_step(task)
 
 
+def retry_without(task: Task, suspects: list[str], usage: Usage) -> None:
+    task.suspects = suspects
+    task.own_usage += usage
+    begin_step(task)
+
+
 def take_summary(task: Task, summary: Summary, usage: Usage) -> None:
     task.record(summary)
     task.own_usage += usage
@@ -91,6 +97,9 @@ def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
             task.record(Reply(reply.text, usage=reply.usage, stop=reply.stop))
         detail = f" {reply.text}" if reply.stop == "refused" else ""
         task.end(State.FAILED, (_BAD_ENDINGS[reply.stop] + detail).strip())
+    if task.state is not State.FAILED:
+        task.conversation.left_out += task.suspects
+    task.suspects = []
     begin_step(task)
 
 

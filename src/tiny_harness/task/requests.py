@@ -8,10 +8,13 @@ from typing import Literal
 from pydantic import JsonValue
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.json_size import depth, punctuation
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.transcript import JsonObject
 
 Verdict = Literal["approved", "denied", "answered", "withdrawn"]
+MAX_NESTING = 30
+"""Of an approval's arguments. Protobuf could not carry a task whose request nests deeper."""
 
 _YES = re.compile(r"(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*", re.IGNORECASE)
 _NO = re.compile(
@@ -64,6 +67,10 @@ def approval_text(tool: str, arguments: JsonObject) -> str:
     call = f"{tool} {json.dumps(arguments, ensure_ascii=False, sort_keys=True)}"
     visible = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in call)
     return f"Approve the call {visible}? Reply yes or no."
+
+
+def nests_too_deep(arguments: JsonValue) -> bool:
+    return depth(punctuation(json.dumps(arguments).encode())) > MAX_NESTING
 
 
 def read_words(request: Request, text: str) -> Response | None:

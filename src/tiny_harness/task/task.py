@@ -36,6 +36,8 @@ class Conversation(BaseModel):
     effort: str | None = None
     peer_contexts: dict[str, str] = Field(default_factory=dict[str, str])
     """Of the peers that make their own context ids."""
+    left_out: list[str] = Field(default_factory=list[str])
+    """Failed tasks that the model will not read past."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Task(BaseModel):
     retry_at: float = 0
     was_silent: bool = False
     """The model's last reply was empty."""
+    suspects: list[str] = Field(default_factory=list[str])
+    """Failed tasks that its first step is being tried without."""
     own_usage: Usage = Usage()
     plan: list[JsonObject] = Field(default_factory=list[JsonObject])
 

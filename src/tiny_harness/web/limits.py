@@ -5,7 +5,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
-from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
@@ -13,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from tiny_harness.config.addresses import is_loopback
-from tiny_harness.json_size import VALUE_BYTES, punctuation
+from tiny_harness.json_size import VALUE_BYTES, depth, punctuation
 from tiny_harness.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -119,8 +118,7 @@ def checked_weight(request: Request, body: bytes) -> int:
         message = "The Content-Type must be application/json or application/a2a+json."
         raise _BadBody(request, 415, _CONTENT_TYPE_NOT_SUPPORTED, message)
     marks = punctuation(body)
-    depths = accumulate(1 if bracket in b"[{" else -1 for bracket in marks.replace(b",", b""))
-    if any(depth > MAX_NESTING for depth in depths):
+    if depth(marks) > MAX_NESTING:
         message = f"The JSON is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
         raise _BadBody(request, 400, _INVALID_REQUEST, message)
     if len(marks) > MAX_VALUES:

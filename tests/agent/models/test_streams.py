@@ -208,3 +208,56 @@ async def test_an_endless_error_page_is_not_read_to_its_end():
     error = await error_from(CHAT, Events(chain([b"Bad gateway "], repeat(b"x " * 5000)), status=502))
     assert error.retryable
     assert "502: Bad gateway" in str(error)
+
+
+async def test_a_byte_order_mark_costs_no_text():
+    events = [b"\xef\xbb\xbf" + framed(piece(CHAT, "Do not ")), piece(CHAT, "ship it."), *end(CHAT)]
+    assert (await reply_to(CHAT, Events(events))).text == "Do not ship it."
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [COUNTS, piece(CHAT, " not")],
+        [{"choices": [{"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}],
+        [{"choices": [{"finish_reason": 3}]}, COUNTS],
+        [{"choices": [{"finish_reason": {"type": "abort"}}]}, COUNTS],
+    ],
+)
+async def test_an_ending_that_only_looks_whole_is_tried_again(ending):
+    assert (await error_from(CHAT, Events([piece(CHAT, "It is"), *ending, "[DONE]"]))).retryable
+
+
+@pytest.mark.parametrize(
+    ("api", "ending"),
+    [
+        (
+            "responses",
+            [
+                {"type": "response.output_item.done", "item": {"type": "message", "status": "incomplete"}},
+                {"type": "response.completed", "response": {"status": "completed"}},
+            ],
+        ),
+        (
+            "messages",
+            [{"type": "message_delta", "usage": {"output_tokens": 16000}}, {"type": "message_stop"}],
+        ),
+    ],
+)
+async def test_a_reply_that_shows_its_cut_in_another_place_is_cut_off(api, ending):
+    assert (await reply_to(api, Events([piece(api, "Half an"), *ending]))).stop == "cut_off"
+
+
+async def test_padding_does_not_spoil_a_good_answer():
+    blank = {"index": 0, "id": "", "function": {"name": "", "arguments": ""}}
+    deep = json.loads('{"a":' * 220 + "1" + "}" * 220)
+    padded = chunk({"content": "Yes.", "tool_calls": [blank], "reasoning_details": [deep]}, "null")
+    reply = await reply_to(CHAT, Events([padded, *end(CHAT)]))
+    assert (reply.text, reply.calls, reply.stop) == ("Yes.", (), "done")
+    assert "reasoning_details" not in json.dumps(reply.opaque)
+
+
+async def test_a_name_that_streams_in_pieces_is_one_call():
+    pieces = [{"id": "x", "function": {"name": "ref"}}, {"function": {"name": "und", "arguments": "{}"}}]
+    reply = await reply_to(CHAT, Events([*(chunk({"tool_calls": [each]}) for each in pieces), *end(CHAT)]))
+    assert [made.name for made in reply.calls] == ["refund"]

@@ -41,6 +41,11 @@ RESULTS = {
     "a summary and data": (result("1 parcel found", data={"id": "P7"}), '1 parcel found\n{"id":"P7"}'),
     "data and its JSON": (result('{"b": 2, "a": 1}', data={"a": 1, "b": 2}), '{"b": 2, "a": 1}'),
     "wrapped text": (result("sent", data={"result": "sent"}), "sent"),
+    "a value with a telling key": (result("500", data={"owed": 500}), '500\n{"owed":500}'),
+    "text that has a type": (
+        result(data={"data": "SELECT 1;", "mimeType": "application/sql"}),
+        '{"data":"SELECT 1;","mimeType":"application/sql"}',
+    ),
     "a wrapped list": (result("a", '{"b": 1}', data={"result": ["a", {"b": 1}]}), 'a\n{"b": 1}'),
     "data that has the text": (
         result(LETTER, data={"id": 7, "body": LETTER}),

@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from tests.support.process import is_alive
-from tests.support.tools import plain_server, use_tool
+from tests.support.tools import STDIO, plain_server, use_tool
+from tiny_harness.agent.tools import stdio
 from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolError
 from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.config import Settings
@@ -62,6 +63,39 @@ async def test_a_failure_is_unknown_unless_the_tool_did_not_run_or_may_be_repeat
                 await use_tool(toolbox, name, **reply)
             assert raised.type is kind
         assert await pid_of(toolbox) == pid
+
+
+async def test_each_language_has_its_own_words_for_a_lost_answer():
+    async with shop() as toolbox:
+        for words in (
+            "timeout of 5000ms exceeded",
+            "The operation was aborted due to timeout",
+            "read tcp 127.0.0.1:1: i/o timeout",
+            "TimeoutError",
+            "Server disconnected without sending a response.",
+            "('Connection aborted.', OSError())",
+            "unexpected EOF",
+            "Broken pipe",
+            "502 Bad Gateway",
+            "Request failed with status code 504",
+            "Error executing tool pay: Error executing tool refund",
+        ):
+            with pytest.raises(OutcomeUnknown):
+                await use_tool(toolbox, "refund", **tool_error(words))
+
+
+async def test_a_crash_whose_cause_the_sdk_hides_is_unknown():
+    async with open_toolbox(Settings(mcp={"shop": STDIO})) as toolbox:
+        with pytest.raises(OutcomeUnknown):
+            await use_tool(toolbox, "time_out")
+
+
+async def test_a_server_that_floods_is_made_to_pause(monkeypatch):
+    noise, pause_for = [], stdio._pause_for
+    monkeypatch.setattr(stdio, "_pause_for", lambda size: noise.append(size) or pause_for(size))
+    async with shop() as toolbox:
+        await pid_of(toolbox, stdout=["noise", 50_000])
+    assert sum(noise) >= 50_000 * len("noise")
 
 
 async def test_a_refund_behind_a_proxy_that_timed_out_is_not_paid_again_unasked(start, tmp_path):

@@ -56,6 +56,9 @@ def add_fragment(calls: list[PartialCall], fragment: JsonObject, output: Output)
     same_id = [call for call in at_index if call_id and call.id == call_id]
     if (candidates := same_id or at_index) and candidates[-1].goes_on_with(call_id, name):
         call = candidates[-1]
+    elif candidates and candidates[-1].id and not (call_id or candidates[-1].pieces):  # The name, in pieces.
+        call = candidates[-1]
+        call.name += output.count(name)
     elif len(calls) < _MAX_CALLS:
         calls.append(call := PartialCall(index))
     else:

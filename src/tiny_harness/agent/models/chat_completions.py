@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from tiny_harness.agent.models.call_fragments import PartialCall, add_fragment
 from tiny_harness.agent.models.dialect import Prompt, without_empty
-from tiny_harness.agent.models.endings import ending, later_reason
+from tiny_harness.agent.models.endings import ending, is_breakdown, later_reason
 from tiny_harness.agent.models.events import DONE
 from tiny_harness.agent.models.failures import failure
 from tiny_harness.agent.models.history import PromptTurn
@@ -75,15 +75,15 @@ async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
     calls: list[PartialCall] = []
     reasoning = _Reasoning(output)
     counts: JsonObject = {}
-    reason, closed = "", False
+    reason, closed, counted = "", False, False
     async for event in events:
         if closed := event is DONE:
             break
-        counts = object_at(event, "usage") or counts
         for choice in objects_at(event, "choices"):
             if error := choice.get("error"):
                 raise failure(error)
             delta = object_at(choice, "delta")
+            counted = counted and not (delta.get("content") or delta.get("tool_calls"))
             reasoning.add(delta)
             _add_content(delta.get("content"), output)
             if refusal := text_at(delta, "refusal"):
@@ -91,12 +91,18 @@ async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
                 output.say(refusal)
             for fragment in objects_at(delta, "tool_calls"):
                 add_fragment(calls, fragment, output)
-            if finish := text_at(choice, "finish_reason"):
-                reason = later_reason(reason, finish)
+            if finish := choice.get("finish_reason"):
+                native = text_at(choice, "native_finish_reason")
+                reason = later_reason(reason, native if is_breakdown(native) else str(finish))
+        if new_counts := object_at(event, "usage"):
+            counts, counted = new_counts, True
     usage = Usage(number_at(counts, "prompt_tokens"), number_at(counts, "completion_tokens"))
-    # A proxy also sends [DONE] when its upstream broke off, but then it has no counts to send.
-    if not reason and closed and usage.output_tokens:
+    # A proxy also sends [DONE] when its upstream broke off, but then it has no last counts to send.
+    if not reason and closed and counted and usage.output_tokens:
         reason = "length" if output.max_tokens and usage.output_tokens >= output.max_tokens else "stop"
+    calls = [
+        call for call in calls if call.name or call.pieces
+    ]  # Some servers pad an answer with a blank one.
     stop = ending(reason, has_calls=bool(calls))
     text = output.finish()
     return Reply(text, tuple(call.finished() for call in calls), usage, stop, reasoning.fields())

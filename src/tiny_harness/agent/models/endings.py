@@ -1,5 +1,6 @@
 """What a server's reason for stopping means. All APIs share this, as gateways pass on any word."""
 
+import re
 from typing import Literal
 
 from tiny_harness.agent.models.failures import shown
@@ -8,6 +9,8 @@ from tiny_harness.agent.models.protocol import ContextTooLong, ModelError
 _DONE = {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed", "normal"}
 _CALLING = {"tool_calls", "tool_call", "tool_use", "function_call"}
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens"}
+_NONE = {"", "null", "none"}
+_BREAKDOWN = re.compile(r"malformed|unexpected|error|abort", re.IGNORECASE)
 _WINDOW_FULL = {"model_context_window_exceeded", "model_length"}
 _REFUSED = {
     *("refusal", "content_filter"),
@@ -38,7 +41,12 @@ def ending(reason: str, *, has_calls: bool) -> Literal["done", "cut_off", "refus
 def later_reason(first: str, second: str) -> str:
     """Gateways close every stream with a "stop" of their own, which must not hide an earlier reason."""
     may_change = _word(first) in ("", *_DONE) or (_word(first) in _CALLING and _word(second) not in _DONE)
-    return second if second and may_change else first
+    return second if _word(second) not in _NONE and may_change else first
+
+
+def is_breakdown(native_reason: str) -> bool:
+    """OpenRouter calls some of these "stop". Its providers' good reasons are too many to list."""
+    return bool(_BREAKDOWN.search(native_reason))
 
 
 def _word(reason: str) -> str:

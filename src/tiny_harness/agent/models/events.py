@@ -3,6 +3,7 @@
 httpx2's own reader would drop the errors that some servers send outside an event.
 """
 
+import codecs
 import json
 import time
 from collections.abc import AsyncGenerator
@@ -72,7 +73,7 @@ class _Parser:
 
     def take(self, line: bytes) -> JsonObject | None:
         """The event that this line completes, if any."""
-        field, _, value = line.partition(b":")
+        field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
         if field == b"data":
             self._data += value
         elif line.isspace():

@@ -119,7 +119,8 @@ async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
                 counted = counted or bool(number_at(counts, "output_tokens"))
             case "message_stop":
                 # A proxy also sends this when its upstream broke off, but then it has no count to send.
-                reason = reason or ("end_turn" if counted else "")
+                is_full = number_at(usage, "output_tokens") >= (output.max_tokens or _DEFAULT_MAX_TOKENS)
+                reason = reason or ("" if not counted else "max_tokens" if is_full else "end_turn")
                 break
             case _:
                 pass

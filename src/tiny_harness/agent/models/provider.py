@@ -25,6 +25,7 @@ from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, Model
 from tiny_harness.agent.models.quirks import Quirk, quirks_named_in
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.config.agent import ProviderSettings
+from tiny_harness.json_size import depth, punctuation
 from tiny_harness.retry_after import retry_after
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, UserMessage
 from tiny_harness.telemetry.logs import get_logger
@@ -34,6 +35,8 @@ log = get_logger(__name__)
 _LONGEST_CALL = 1800
 _CONNECT_SECONDS = 10
 _CLOSING_SECONDS = 1
+_DEEPEST_KEPT = 100
+"""The store could not read back JSON that nests twice as deep."""
 
 _building = threading.Lock()
 
@@ -187,7 +190,8 @@ def _storable(reply: Reply) -> Reply:
     """A stream can split a character in two, or end in half of one."""
 
     def whole(opaque: JsonObject | None) -> JsonObject | None:
-        return opaque and json.loads(mended(json.dumps(opaque, ensure_ascii=False)))
+        text = mended(json.dumps(opaque, ensure_ascii=False))
+        return None if depth(punctuation(text.encode())) > _DEEPEST_KEPT else json.loads(text)
 
     calls = (
         ToolCall(mended(c.name), mended(c.arguments), mended(c.id), whole(c.opaque)) for c in reply.calls

@@ -99,7 +99,8 @@ def _reply(response: JsonObject, status: str, items: list[JsonObject], output: O
         if item["type"] == "function_call"
     )
     reason = text_at(object_at(response, "incomplete_details"), "reason")
-    stop = ending(reason or ("length" if status == "incomplete" else status), has_calls=bool(calls))
+    cut = status == "incomplete" or (status == "completed" and any(map(_is_incomplete, items)))
+    stop = ending(reason or ("length" if cut else status), has_calls=bool(calls))
     if not output.was_given_text:
         output.say("".join(text_at(part, "text") or text_at(part, "refusal") for part in parts))
     usage = object_at(response, "usage")
@@ -110,6 +111,10 @@ def _reply(response: JsonObject, status: str, items: list[JsonObject], output: O
         stop="refused" if any(part.get("type") == "refusal" for part in parts) else stop,
         opaque={"output": [*items]} if stop == "done" and _worth_replaying(items) else None,
     )
+
+
+def _is_incomplete(item: JsonObject) -> bool:
+    return item["type"] != "reasoning" and item.get("status") == "incomplete"
 
 
 def _worth_replaying(items: list[JsonObject]) -> bool:

@@ -1,5 +1,6 @@
 """Checks what a model wrote against a tool's schema, before anything runs."""
 
+import json
 from itertools import islice
 
 from jsonschema import Draft202012Validator
@@ -21,6 +22,7 @@ def parse_arguments(text: str, schema: JsonObject) -> JsonObject:
     """The arguments as an object, or a `ToolError` that tells the model what to correct."""
     try:
         arguments: JsonValue = from_json(text.strip() or "{}", allow_inf_nan=False)
+        json.dumps(arguments, allow_nan=False)  # 1e400 has just been read as infinity.
     except (ValueError, TypeError) as error:
         raise invalid_arguments([f"they are not complete JSON ({error})"]) from None
     if arguments is None:

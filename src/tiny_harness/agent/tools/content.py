@@ -16,6 +16,8 @@ from pydantic_core import from_json, to_json
 from tiny_harness.task.transcript import JsonObject
 
 _ENVELOPE = ("content", "isError", "resultType", "_meta")
+_WRAPPERS = ("result", "results", "content", "text", "value", "data", "output")
+"""Keys that say nothing of their value."""
 _TEXT_TYPE = re.compile(r"text/|application/([\w.-]+[+-])?(json|xml|yaml)\b")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _BINARY = "[binary data]"
@@ -76,7 +78,7 @@ def _binaries(value: JsonValue) -> Iterator[str]:
     match value:
         case {"data": str(data), "type": "image" | "audio"} | {"blob": str(data), "uri": _} if data:
             yield data
-        case {"data": str(data), "mimeType": str(kind)} if data and not _TEXT_TYPE.match(kind):
+        case {"data": str(data), "mimeType": str(kind)} if _BASE64.match(data) and not _TEXT_TYPE.match(kind):
             yield data
         case dict():
             yield from _binaries(list(value.values()))
@@ -100,7 +102,7 @@ def _is_among(data: JsonValue, said: set[str]) -> bool:
     """SDKs wrap a value as `{"result": value}`, and give each item of a list a block of its own."""
     if _canonical(data) in said:
         return True
-    if isinstance(data, dict) and len(data) == 1:
+    if isinstance(data, dict) and len(data) == 1 and next(iter(data)) in _WRAPPERS:
         return _is_among(next(iter(data.values())), said)
     return isinstance(data, list) and bool(data) and all(_canonical(item) in said for item in data)
 

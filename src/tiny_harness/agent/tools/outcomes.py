@@ -23,14 +23,23 @@ _INTERRUPTED_CODES = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARS
 # SDKs and proxies turn their own failures into a tool's error, and then only the words are left to go by.
 _MAY_HAVE_RUN = re.compile(
     r"""
-    MCP\ error\ -32(000|001|603)                                                # relayed from further on
-    | timed\ out | ETIMEDOUT | (read|gateway)\ ?time-?out | deadline.exceeded   # it stopped waiting
-    | connection\ (closed|reset|lost) | ECONNRESET | socket\ hang\ up           # it lost the answer
-    | output\ validation | invalid\ (structured\ content|tools/call\ result)    # it refused its own result
-    | has\ an\ output\ schema
+    # Relayed from further on.
+    MCP\ error\ -32(000|001|603)
+    # It stopped waiting. The word alone may also be an argument's name.
+    | timed.?out | deadline.exceeded | time-?out(?!\W*(must|should|is|cannot|input|field|parameter)\b)
+    # It lost the answer.
+    | connection.?(was\ )?(closed|reset|lost|aborted|broken|error) | ECONN(RESET|ABORTED) | disconnected
+    | EPIPE | broken.?pipe | socket\ hang\ up | \bEOF\b | fetch\ failed | network\ error
+    # A server behind it failed.
+    | bad\ gateway | service\ unavailable | internal\ (server\ )?error
+    | (http|status|code)\W{0,3}(408|5\d\d)\b
+    # It refused its own result.
+    | output\ validation | invalid\ (structured\ content|tools/call\ result) | has\ an\ output\ schema
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_PREFACE = re.compile(r"Error (executing|calling) tool \S+")
+"""All that the Python SDKs tell of a crash."""
 
 
 def kind_of_failure(error: MCPError, harmless_to_repeat: bool) -> type[ToolError]:
@@ -53,5 +62,5 @@ def kind_of_failure(error: MCPError, harmless_to_repeat: bool) -> type[ToolError
 
 def kind_of_tool_error(text: str, harmless_to_repeat: bool) -> type[ToolError]:
     """A tool's own error is believed, unless it gives no reason or one that leaves the effect open."""
-    in_doubt = not text.strip() or _MAY_HAVE_RUN.search(text, 0, 10_000)
+    in_doubt = not _PREFACE.sub("", text).strip() or _MAY_HAVE_RUN.search(text, 0, 10_000)
     return OutcomeUnknown if in_doubt and not harmless_to_repeat else ToolError
