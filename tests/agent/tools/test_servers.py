@@ -97,11 +97,13 @@ async def test_a_dead_server_is_launched_again_and_what_it_left_behind_is_ended(
 
 
 async def test_a_server_that_died_while_idle_costs_no_call():
+    others = psutil.Process().children()
     async with open_toolbox(Settings(mcp={"shop": STDIO})) as toolbox:
         server = psutil.Process(json.loads(await use_tool(toolbox, "about"))["pid"])
+        [warden] = set(psutil.Process().children()) - {server, *others}
         server.kill()
-        await anyio.to_thread.run_sync(until, lambda: not server.is_running())
-        await anyio.wait_all_tasks_blocked()
+        # The warden is let go once the death is noticed. A call before that is rightly unknown.
+        await anyio.to_thread.run_sync(until, lambda: not is_alive(warden))
         assert await use_tool(toolbox, "add", a=1, b=1) == "2"
 
 
