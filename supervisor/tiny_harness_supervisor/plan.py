@@ -57,7 +57,9 @@ class Plan:
             url = (self.at_root and self.base_url) or settings.server.base_url or here
             server = {"bind": bind, "base_url": url if urlsplit(url).path else url + paths[settings.agent.id]}
             siblings = [
-                {"id": peer.id, "url": here + paths[peer.id]} for peer in settings.agents if not peer.url
+                {"id": peer.id, "url": here + paths[peer.id], "share_user": peer.share_user is not False}
+                for peer in settings.agents
+                if not peer.url
             ]
             placed.append(settings.replace({"server": server, "agents": siblings}))
         return placed

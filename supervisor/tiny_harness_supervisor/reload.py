@@ -93,7 +93,12 @@ async def _comes_up(agent: Agent) -> bool:
 
 
 def _python_objects(settings: Settings) -> list[str]:
-    return [*settings.tools.python, *([settings.model.factory] if settings.model else [])]
+    optional = [
+        settings.model and settings.model.factory,
+        *(rule.when for rule in settings.tools.approval),
+        *(server.token_from for server in settings.mcp.values()),
+    ]
+    return [*settings.tools.python, *filter(None, optional)]
 
 
 def _version(settings: Settings) -> object:

@@ -36,7 +36,7 @@ async def _make(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
         if not call.record.fingerprint:
             key = min(doubts.keys - call.keys_of_others(call.task), default=key)
         doubts = Doubts()
-    use = ToolUse(tool.name, arguments, task.id, task.context_id, task.reporter or None, key)
+    use = ToolUse(tool.name, arguments, task.id, task.context_id, task.reporter or None, key, task.user)
     await call.agent.toolbox.vet(use)
     if held := require_approval(
         call, tool.name, arguments, fingerprint, by_rule=tool.needs_approval, doubts=doubts

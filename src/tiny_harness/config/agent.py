@@ -4,11 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PrivateAttr, Strict, ValidationInfo, field_validator, model_validator
 
+from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.config.origin import Origin, read_text
 from tiny_harness.config.section import Section
 from tiny_harness.config.values import (
     AgentId,
     BaseUrl,
+    BoundSource,
     Count,
     FilePath,
     Flag,
@@ -136,6 +138,10 @@ class McpSettings(Section):
     """Headers that are not secret, sent with each request to `url`."""
     token_env: Variable | None = None
     """The variable that holds a Bearer token for `url`."""
+    token_from: ObjectName | None = None
+    """A function from `ToolUse` to the Bearer token for that one call, such as its user's own."""
+    share_user: Flag = True
+    """Whether each call's `_meta` says who the user is."""
     timeout: Seconds = 60
     """The time limit of one request to the server."""
 
@@ -149,11 +155,12 @@ class McpSettings(Section):
         self._refuse_both("command", "url")
         if not self.command and not self.url:
             raise ValueError("needs a command to launch or a url to connect to.")
-        unused = ("args", "cwd", "env", "env_from") if self.url else ("headers", "token_env")
+        unused = ("args", "cwd", "env", "env_from") if self.url else ("headers", "token_env", "token_from")
         if keys := [key for key in unused if getattr(self, key)]:
             raise ValueError(f"cannot use {', '.join(keys)} with a {'url' if self.url else 'command'}.")
-        if self.token_env:
-            self._refuse_in_clear("token_env", self.url)
+        for key in ("token_env", "token_from"):
+            if getattr(self, key):
+                self._refuse_in_clear(key, self.url)
         return self
 
 
@@ -163,7 +170,11 @@ class ToolSettings(Section):
     allow: tuple[Text, ...] | None = None
     """Globs of the only tools that the model may use. By default it may use all."""
     approve: tuple[Text, ...] = ()
-    """Globs of the tools that run only after the participant approves the call."""
+    """Globs of the tools that run only after the user approves the call. Rules in `approval` come first."""
+    approval: tuple[ApprovalRule, ...] = ()
+    """Rules that put a person before a call. The first that matches decides."""
+    bind: dict[Text, BoundSource] = {}
+    """Parameters that are hidden from the model and filled in, such as `customer_id = "user.id"`."""
     idempotent: tuple[Text, ...] = ()
     """Globs of the tools that are safe to call again after an interruption."""
     trust_annotations: Flag = True
@@ -187,6 +198,8 @@ class PeerSettings(Section):
     """How to learn of a delegated task's progress: `auto`, `follow` or `off`."""
     follow_interval: Seconds = 5
     """How often to ask the peer about a delegated task."""
+    share_user: Flag | None = None
+    """Whether the peer is told who the user is. By default only an agent in the same process is."""
 
     @model_validator(mode="after")
     def _protect_token(self) -> Self:

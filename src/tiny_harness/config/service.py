@@ -12,8 +12,11 @@ from tiny_harness.config.values import (
     FilePath,
     Flag,
     Folder,
+    HeaderName,
     HostAndPort,
     Name,
+    ParticipantId,
+    People,
     Seconds,
     Text,
     Variable,
@@ -29,13 +32,27 @@ class ServerSettings(Section):
     max_request_bytes: Count = 1024 * 1024
     """A larger request is refused."""
     rate_limit_per_minute: Count = 600
-    """The most requests a minute from one participant, or from one address when there is no participant."""
+    """The most requests a minute from one user, or from one address when there is no participant."""
     rate_limit_exempt: tuple[Text, ...] = ()
     """Participants with no limit on their rate or open requests. Agents of the same process have none."""
     cors_origins: tuple[WebOrigin, ...] = ()
     """Origins whose web pages may call the agent."""
     allow_anonymous: Flag = False
     """Whether a caller who is no participant may send messages, and reach those tasks by id."""
+    participant_header: HeaderName = "X-Participant-Id"
+    """The header that names the caller, when there is no resolver."""
+    roles_header: HeaderName | None = None
+    """The header that lists the caller's roles, with commas between them, when there is no resolver."""
+    default_participant: ParticipantId | None = None
+    """Who a request is from when there is neither a resolver nor a `participant_header` in it."""
+    trusted_agents: People = ()
+    """The participants whose word on the user is believed. For anyone else, the user is the caller."""
+    callers: People = ("*",)
+    """The people who may start a task."""
+    details_for: People = ("*",)
+    """The people who see timelines, tool names, plans, usage, peers' progress and the causes of failures."""
+    operators: People = ()
+    """The people who may read and cancel every task."""
     push_allow_hosts: tuple[Text, ...] = ()
     """Private hosts that push notifications may be sent to."""
     ui: Flag = False
@@ -136,6 +153,8 @@ class HeartbeatSettings(Section):
 class RetentionSettings(Section):
     tasks: Seconds = 30 * 86400
     """How long a finished task is kept."""
+    audit: Seconds = 400 * 86400
+    """How long an entry of the audit record is kept."""
 
 
 class ObservabilitySettings(Section):

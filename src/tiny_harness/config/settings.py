@@ -30,6 +30,7 @@ from tiny_harness.config.agent import (
     RetriesSettings,
     ToolSettings,
 )
+from tiny_harness.config.approvals import ApprovalSettings
 from tiny_harness.config.document import (
     MODEL_SECTIONS,
     Table,
@@ -83,6 +84,8 @@ class Settings(Section):
     """MCP servers whose tools the agent gets, one table for each."""
     tools: ToolSettings = ToolSettings()
     """Python tools, and the rules for all tools."""
+    approvals: ApprovalSettings = ApprovalSettings()
+    """How approvers hear of new requests."""
     agents: tuple[PeerSettings, ...] = ()
     """The agents that this one may delegate to."""
     budget: BudgetSettings = BudgetSettings()
@@ -243,6 +246,8 @@ class Settings(Section):
         yield "[temporal] api_key_env", self.temporal.api_key_env, required
         if self.store.url_env:
             yield "[store] url_env", self.store.url_env, True
+        if self.approvals.secret_env:
+            yield "[approvals] secret_env", self.approvals.secret_env, True
         for name, server in self.mcp.items():
             yield from ((f"[mcp.{name}] env_from", variable, True) for variable in server.env_from)
             if server.token_env:

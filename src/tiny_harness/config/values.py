@@ -27,6 +27,7 @@ from pydantic import (
 from tiny_harness.config.addresses import split_bind
 from tiny_harness.config.origin import Origin
 
+MAX_ID_LENGTH = 256
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?"
 _LONGEST = 3650 * 86400
@@ -110,6 +111,23 @@ def _bind(value: str) -> str:
     return value
 
 
+def is_valid_id(text: str) -> bool:
+    return len(text) <= MAX_ID_LENGTH and text.isprintable()
+
+
+def _participant_id(value: str) -> str:
+    if not (value and is_valid_id(value)):
+        raise ValueError(f"must be 1 to {MAX_ID_LENGTH} printable characters.")
+    return value
+
+
+def _person(value: str) -> str:
+    name = value.removeprefix("role:")
+    if not (name and name == name.strip() and name.isprintable()):
+        raise ValueError('must be a participant\'s id, "role:NAME" or "*", with no space around the name.')
+    return value
+
+
 def _matching(pattern: str, otherwise: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
@@ -126,6 +144,10 @@ _name = _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", 'must be letters, digits,
 _server_name = _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", 'must be 1 to 63 letters, digits, "_" and "-".')
 _header_name = _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not a valid header name.")
 _header_value = _matching(r"[ -~]*", "must be one line of ASCII text.")
+_source = _matching(
+    r"user\.id|user\.claims\..+|idempotency_key",
+    'must be "user.id", "user.claims.NAME" or "idempotency_key".',
+)
 # Twenty letters and digits in a row are a key, not a word of a variable's name.
 _variable = _matching(
     r"(?!\w*[A-Za-z0-9]{20})[A-Za-z_][A-Za-z0-9_]{0,127}",
@@ -158,4 +180,8 @@ AgentId = Annotated[str, AfterValidator(_agent_id), Field(json_schema_extra={"pa
 Name = Annotated[str, AfterValidator(_name)]
 ServerName = Annotated[str, AfterValidator(_server_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
-Headers = dict[Annotated[str, AfterValidator(_header_name)], Annotated[str, AfterValidator(_header_value)]]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Headers = dict[HeaderName, Annotated[str, AfterValidator(_header_value)]]
+People = tuple[Annotated[str, AfterValidator(_person)], ...]
+ParticipantId = Annotated[str, AfterValidator(_participant_id)]
+BoundSource = Annotated[str, AfterValidator(_source)]

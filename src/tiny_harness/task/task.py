@@ -19,6 +19,7 @@ from pydantic.dataclasses import dataclass
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, Status, StatusChanged, TextStreamed
+from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
 from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage
@@ -48,10 +49,17 @@ class Owner:
     since: float
 
 
+def _named(reporter: str) -> Participant | None:
+    return Participant(reporter) if reporter else None
+
+
 class Task(BaseModel):
     id: str
     agent: str
     reporter: str
+    """The id of the participant who sent it: a person, or the agent that delegated it."""
+    user: Participant | None = Field(default_factory=lambda given: _named(given["reporter"]))
+    """The person for whom the whole chain works."""
     context_id: str
     conversation: Conversation
     budget: Budget
@@ -112,6 +120,10 @@ class Task(BaseModel):
     @property
     def state(self) -> State:
         return self.status.state
+
+    @property
+    def user_id(self) -> str:
+        return self.user.id if self.user else ANONYMOUS
 
     @property
     def step_calls(self) -> list[Call]:

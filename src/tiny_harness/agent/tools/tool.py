@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject
 
 
@@ -17,6 +18,8 @@ class ToolUse:
     participant: str | None
     idempotency_key: str
     """The same on every attempt at this call, also after a restart."""
+    user: Participant | None = None
+    """The person for whom the whole chain of agents works. None if they are anonymous."""
 
 
 @dataclass(frozen=True)

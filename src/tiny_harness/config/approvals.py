@@ -1,0 +1,34 @@
+"""The tables that say which calls need approval, and how approvers hear of them."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from tiny_harness.config.section import Section
+from tiny_harness.config.values import ObjectName, People, Seconds, Text, Url, Variable
+
+
+class ApprovalRule(Section):
+    tool: Text
+    """A glob of the tools that the rule is for. It may name a delegation, such as `ask_payouts`."""
+    when: ObjectName | None = None
+    """A function from `ToolUse` to a bool. The rule matches unless it returns `False`."""
+    by: People | None = None
+    """The people who may decide. By default it is the task's user."""
+    editable: tuple[Text, ...] = ()
+    """The arguments that an approver may change."""
+    expires: Seconds | None = None
+    """How long the request stays open. Then it is a no."""
+
+
+class ApprovalSettings(Section):
+    webhook: Url | None = None
+    """A URL that gets a signed POST for each new request of a rule with `by`."""
+    secret_env: Variable | None = None
+    """The variable that holds the secret with which those are signed."""
+
+    @model_validator(mode="after")
+    def _signed(self) -> Self:
+        if bool(self.webhook) != bool(self.secret_env):
+            raise ValueError("needs both webhook and secret_env, or neither.")
+        return self
