@@ -1,4 +1,8 @@
-"""One kept session with an MCP server, opened again by the first call that finds it gone."""
+"""The sessions with an MCP server.
+
+One session is kept, and is opened again by the first call that finds it gone. With `token_from`, each call
+has a session of its own instead, because a server may tie a session and its state to whoever opened it.
+"""
 
 import contextvars
 import math
@@ -15,15 +19,18 @@ from anyio.abc import TaskGroup
 from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from tiny_harness.agent.tools.content import as_text_result
 from tiny_harness.agent.tools.http import BadStatus, HttpServer
 from tiny_harness.agent.tools.listing import list_tools, usable_page
 from tiny_harness.agent.tools.outcomes import kind_of_failure, kind_of_tool_error
 from tiny_harness.agent.tools.stdio import StdioServer
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolUnavailable, ToolUse
+from tiny_harness.agent.tools.tokens import Token, TokenSource, load_token_source
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.errors import root_cause
+from tiny_harness.task.people import USER_KEY
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import trace_headers
@@ -32,13 +39,18 @@ logger = get_logger(__name__)
 
 IDEMPOTENCY_KEY = "tiny-harness/idempotency-key"
 _MIN_START_TIMEOUT = 30
+_CLIENT_INFO = types.Implementation(name="tiny-harness", version=version("tiny-harness"))
 
 
 @dataclass
 class _Session:
+    token: Token | None = None
+    """Set if the session is for one call."""
     client: Client | None = None
     tools: list[types.Tool] = field(default_factory=list[types.Tool])
     failure: str = "it was stopped"
+    denied: bool = False
+    """Whether it failed because the server wants another token."""
     settled: anyio.Event = field(default_factory=anyio.Event)
     """Set once there is a client, or there will be none."""
     probed: anyio.Event | None = None
@@ -65,6 +77,8 @@ class McpServer:
         self._name = name
         self._settings = settings
         self._agent = agent
+        self._tasks = tasks
+        self._tokens: TokenSource | None = None
         self._skipped: dict[str, str] = {}
         self._older_handshake = False
         # A session outlives the call that opens it, so it must not log under that call's task and trace.
@@ -73,7 +87,10 @@ class McpServer:
         self._start_soon(self._hold, self._session, None)
 
     async def tools(self) -> list[Tool]:
-        """Waits for the first session. Raises `ToolUnavailable` if there is none."""
+        """Waits for the first session. Raises `ToolUnavailable` if there is none, or `ConfigError`."""
+        if reference := self._settings.token_from:
+            self._tokens = await load_token_source(self._name, reference, self._agent)
+            self._session.over.set()  # It only lists the tools.
         await self._client(self._session)
         for name, reason in self._skipped.items():
             logger.warning("MCP server %s: the tool %.200s is skipped: %s", self._name, name, reason)
@@ -94,15 +111,27 @@ class McpServer:
         )
 
     async def _call(self, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
-        session = await self._current_session()
+        if self._tokens is None:
+            return await self._send(await self._current_session(), name, harmless_to_repeat, use)
+        token = await self._tokens.token_for(use)
+        session = _Session(token)
+        self._tasks.start_soon(self._hold, session, None)
+        try:
+            # Text that was decoded from the answer, such as an embedded file, may still hold the token.
+            return token.redact(await self._send(session, name, harmless_to_repeat, use))
+        except ToolError as error:
+            raise type(error)(token.redact(str(error))) from None
+        finally:
+            session.over.set()
+
+    async def _send(self, session: _Session, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
         client = await self._client(session)
         if session.over.is_set():
             raise ToolUnavailable(f"MCP server {self._name}: the session ended before the call was sent.")
-        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: use.idempotency_key, **trace_headers()})
         try:
             # The SDK's own time-out starts only once the request is written, which a hung server prevents.
             with session.in_use(), anyio.fail_after(self._settings.timeout):
-                result = await client.call_tool(name, use.arguments, meta=meta)
+                result = await client.call_tool(name, use.arguments, meta=self._meta(use))
         except TimeoutError as error:
             self._doubt(session, client)
             raise OutcomeUnknown(f"MCP server {self._name}: {self._describe(error)}") from error
@@ -120,6 +149,12 @@ class McpServer:
             raise kind_of_tool_error(text, harmless_to_repeat)(text or "The tool failed and gave no reason.")
         return text
 
+    def _meta(self, use: ToolUse) -> types.RequestParamsMeta:
+        meta: JsonObject = {IDEMPOTENCY_KEY: use.idempotency_key, **trace_headers()}
+        if use.user and self._settings.share_user:
+            meta[USER_KEY] = {"id": use.user.id, "roles": [*use.user.roles], "claims": use.user.claims}
+        return cast(types.RequestParamsMeta, meta)
+
     async def _current_session(self) -> _Session:
         if probed := self._session.probed:
             await probed.wait()  # A call that is sent to a hung server has an unknown outcome too.
@@ -131,13 +166,20 @@ class McpServer:
 
     async def _client(self, session: _Session) -> Client:
         await session.settled.wait()
-        if session.client is None:
-            verb = "could not be reached" if self._settings.url else "could not start"
-            raise ToolUnavailable(f"MCP server {self._name} {verb}: {session.failure}")
-        return session.client
+        if session.client:
+            return session.client
+        if session.denied and session.token:
+            raise ToolError(f"MCP server {self._name} refused this user's token: {session.failure}")
+        if session.denied and self._settings.token_from:
+            raise ToolUnavailable(
+                f"MCP server {self._name} refused to list its tools: {session.failure} token_from gives "
+                "a token only for a call. Set token_env to a variable with a token that may list them."
+            )
+        verb = "could not be reached" if self._settings.url else "could not start"
+        raise ToolUnavailable(f"MCP server {self._name} {verb}: {session.failure}")
 
     def _doubt(self, session: _Session, client: Client) -> None:
-        if session.probed is None and not session.over.is_set():
+        if session.token is None and session.probed is None and not session.over.is_set():
             session.probed = anyio.Event()
             self._start_soon(self._probe, session, client, session.probed)
 
@@ -165,7 +207,7 @@ class McpServer:
                 logger.info("MCP server %s dropped the connection; trying the older handshake", self._name)
                 self._older_handshake = True
                 await self._run(session)
-            self._older_handshake &= session.client is not None
+            self._older_handshake &= session.client is not None or session.denied
         finally:
             session.over.set()
             session.settled.set()
@@ -179,7 +221,11 @@ class McpServer:
         try:
             with anyio.move_on_after(patience) as scope:
                 async with self._connect(server) as client:
-                    session.tools = await list_tools(client)
+                    if session.token is None:
+                        session.tools = await list_tools(client)
+                    if self._settings.token_from:
+                        # An older server may take seconds to get past the newer handshake, on every call.
+                        self._older_handshake = client.protocol_version not in MODERN_PROTOCOL_VERSIONS
                     scope.deadline = math.inf
                     session.client = client
                     session.settled.set()
@@ -194,6 +240,7 @@ class McpServer:
         session.failure = self._describe(cause) if cause else f"no answer within {patience:g} s."
         if isinstance(server, HttpServer):
             session.failure = await server.diagnosis() or session.failure
+            session.denied = server.denial is not None
         elif server.last_words:
             session.failure += f" Its last output: {server.last_words}"
         turned_away = cause and isinstance(
@@ -205,9 +252,9 @@ class McpServer:
         settings = self._settings
         if settings.url:
             headers = httpx2.Headers(settings.headers)
-            if settings.token_env:
+            if settings.token_env and session.token is None:
                 headers["Authorization"] = f"Bearer {self._agent.secret(settings.token_env)}"
-            return HttpServer(settings.url, headers)
+            return HttpServer(settings.url, headers, session.token)
 
         def on_exit() -> None:
             if session.client:  # Before that, the handshake reports it.
@@ -221,7 +268,7 @@ class McpServer:
         async with AsyncExitStack() as stack:
             client = Client(
                 await server.transport(stack) if isinstance(server, HttpServer) else server.transport(),
-                client_info=types.Implementation(name="tiny-harness", version=version("tiny-harness")),
+                client_info=_CLIENT_INFO,
                 mode="legacy" if self._older_handshake else "auto",
                 middleware=[self._read_leniently],
                 cache=None,
