@@ -23,8 +23,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tiny_harness.config import Settings
 from tiny_harness.harness import Harness
 from tiny_harness.task.transcript import JsonObject
-from tiny_harness.web.gate import Resolver
 from tiny_harness.web.handler import Handler
+from tiny_harness.web.identity import Resolver
 from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
 
 __all__ = ["harness_router"]

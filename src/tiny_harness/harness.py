@@ -18,6 +18,7 @@ from tiny_harness.agent.models.protocol import Model
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function
 from tiny_harness.agent.tools.toolbox import open_toolbox
+from tiny_harness.approval_service import recheck_requests
 from tiny_harness.concurrency import Job, racing
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import Client, connect
@@ -26,6 +27,7 @@ from tiny_harness.durable.temporal import Temporal
 from tiny_harness.durable.worker import build_worker, run_worker
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.peers.peer import Peer
+from tiny_harness.push.notices import NoticeSender
 from tiny_harness.push.sender import PushSender
 from tiny_harness.runner.runners import open_runners
 from tiny_harness.store.database import StoreUnavailable
@@ -37,7 +39,7 @@ from tiny_harness.telemetry.metrics import forget_agent, set_task_counts
 from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness.telemetry.spans import Tracing
 from tiny_harness.web.card import build_card
-from tiny_harness.web.gate import Resolver
+from tiny_harness.web.identity import Resolver
 from tiny_harness.web.listeners import Listeners
 from tiny_harness.web.mounting import Mounting
 from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
@@ -212,9 +214,11 @@ class Harness:
         client = (await self._gate() if self._gate else None) or self._given_client
         listeners = Listeners()
         watchers: list[Job] = [
-            PushSender(settings.agent.id, store.webhooks, settings.server.push_allow_hosts).run,
+            PushSender(settings, store.webhooks).run,
             lambda: listeners.watch(self.begin_stop),
         ]
+        if settings.approvals.webhook:
+            watchers.append(NoticeSender(settings, store.approvals).run)
         if client is None:
             connection = await stack.enter_async_context(connect(settings))
             client = connection.client
@@ -229,6 +233,8 @@ class Harness:
         self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
         if not (worker and runners):
             return stopping.wait, watchers
+        if settings.tools.approval:
+            await recheck_requests(settings, store, dispatcher)
 
         async def work() -> None:
             await run_worker(worker, dispatcher, stopping)

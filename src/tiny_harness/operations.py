@@ -1,21 +1,28 @@
 """What the operator's commands do. They go to the store and Temporal, also while the service runs."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 import anyio
 from pydantic_core import to_jsonable_python
 
-from tiny_harness import wire
+from tiny_harness import approval_service, wire
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import attach
 from tiny_harness.durable.dispatcher import open_dispatcher
 from tiny_harness.durable.temporal import Temporal
 from tiny_harness.errors import HarnessError
+from tiny_harness.store.audit import Audit
+from tiny_harness.store.database import open_database
 from tiny_harness.store.queries import Filter
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store, open_store
+from tiny_harness.task.approvals import Approval, Decision
+from tiny_harness.task.audit import AuditEntry
+from tiny_harness.task.decisions import AlreadyDecided, BadEdit
+from tiny_harness.task.people import Participant
+from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.task_service import TaskEnded, cancel
 
@@ -28,6 +35,7 @@ async def list_tasks(settings: Settings, *, state: str | None = None, limit: int
             "id": task.id,
             "state": task.state.value,
             "participant": task.reporter,
+            "user": task.user_id,
             "context_id": task.context_id,
             "goal": task.goal,
             "updated_at": datetime.fromtimestamp(task.status.at, UTC).isoformat(timespec="seconds"),
@@ -41,21 +49,59 @@ async def show_task(settings: Settings, task_id: str) -> JsonObject:
         task = await store.get(task_id)
         snapshot = await store.queries.snapshot(task)
         transcript = await store.conversations.transcript(task_id)
+        audit = await store.audit.of(task_id)
     return {
         "task": wire.to_json(wire.task_to_wire(snapshot)),
+        "user": to_jsonable_python(task.user),
         "transcript": to_jsonable_python(transcript),
+        "audit": to_jsonable_python(audit),
     }
 
 
 async def cancel_task(settings: Settings, task_id: str) -> None:
-    async with _store(settings) as store, attach(settings) as client:
+    async with _store(settings) as store, _waking(settings, store) as wake:
         try:
-            task = await store.change(task_id, cancel)
+            wake(await store.change(task_id, cancel))
         except TaskEnded:
             raise HarnessError(f"The task {task_id} has already ended.") from None
-        if client:  # Otherwise the next start wakes it.
-            async with open_dispatcher(Temporal(client, settings), store) as dispatcher:
-                dispatcher.dispatch(task)
+
+
+async def list_approvals(settings: Settings) -> list[Approval]:
+    """The open requests, the oldest first."""
+    async with _store(settings) as store:
+        page = await store.approvals.page(None, after=None)
+        found = page.approvals
+        while page.has_more:
+            found += (page := await store.approvals.page(None, after=found[-1].id)).approvals
+    return found
+
+
+async def decide_approval(settings: Settings, approval_id: str, decision: Decision, by: Participant) -> bool:
+    """False if this agent has no such request."""
+    async with _store(settings) as store:
+        if not await store.approvals.find(approval_id):
+            return False
+        async with _waking(settings, store) as wake:
+            try:
+                wake(await approval_service.decide(store, approval_id, decision, by, "command"))
+            except approval_service.OwnRequest:
+                raise HarnessError(
+                    f"The request is {by.id}'s own, so somebody else must decide it."
+                ) from None
+            except approval_service.UnknownApproval:
+                return False
+            except (AlreadyDecided, BadEdit) as error:
+                raise HarnessError(str(error)) from None
+    return True
+
+
+async def audit_entries(
+    settings: Settings, *, since: float = 0, user: str | None = None
+) -> AsyncGenerator[AuditEntry]:
+    """The oldest first. `since` is in seconds since the epoch."""
+    async with open_database(await _existing(settings)) as database:
+        async for entry in Audit(database, settings.agent.id).entries(since, user):
+            yield entry
 
 
 async def purge_task(settings: Settings, task_id: str) -> None:
@@ -78,13 +124,28 @@ async def delete_schedule(settings: Settings) -> bool:
 
 
 @asynccontextmanager
-async def _store(settings: Settings) -> AsyncGenerator[Store]:
+async def _waking(settings: Settings, store: Store) -> AsyncGenerator[Callable[[Task], None]]:
+    """Gives a function that has a changed task acted on."""
+    async with attach(settings) as client:
+        if client is None:  # The next start wakes it.
+            yield lambda _: None
+        else:
+            async with open_dispatcher(Temporal(client, settings), store) as dispatcher:
+                yield dispatcher.dispatch
+
+
+async def _existing(settings: Settings) -> Settings:
     if not (settings.store.url_env or await anyio.Path(settings.sqlite_path).exists()):
         raise HarnessError(
             f"There is no store at {settings.sqlite_path}. Give the --state-dir of the service."
         )
+    return settings
+
+
+@asynccontextmanager
+async def _store(settings: Settings) -> AsyncGenerator[Store]:
     try:
-        async with open_store(settings) as store:
+        async with open_store(await _existing(settings)) as store:
             yield store
     except UnknownTask:
         raise HarnessError(

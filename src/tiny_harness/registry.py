@@ -48,5 +48,11 @@ def url_of(agent_id: str) -> str | None:
     return other.url if (other := _running.get(agent_id)) else None
 
 
-def is_push_route(url: str) -> bool:
-    return any(re.fullmatch(re.escape(n.url) + r"/a2a/push/[0-9a-f-]+\.\d+", url) for n in _running.values())
+def settings_of(agent_id: str) -> Settings | None:
+    return other.settings if (other := _running.get(agent_id)) else None
+
+
+def receiver_of_push(url: str) -> Settings | None:
+    """The agent whose push route that is."""
+    route = r"/a2a/push/[0-9a-f-]+\.\d+"
+    return next((n.settings for n in _running.values() if re.fullmatch(re.escape(n.url) + route, url)), None)

@@ -4,21 +4,27 @@ Isolation is enforced here, once: a task that is somebody else's raises UnknownT
 """
 
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import uuid4
 
 import anyio
 
+from tiny_harness import approval_service
 from tiny_harness.config import Settings
+from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.store.approvals import Page
 from tiny_harness.store.queries import Filter, Listing
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store
 from tiny_harness.store.watch import Watch
 from tiny_harness.store.webhooks import Webhook
+from tiny_harness.task.approvals import Decision
 from tiny_harness.task.budget import Budget, Lineage
 from tiny_harness.task.events import StatusChanged, TextStreamed
 from tiny_harness.task.messages import receive
+from tiny_harness.task.people import Participant, is_among
+from tiny_harness.task.privacy import plain_event, plain_snapshot, sees_details
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.snapshot import MAX_WEIGHT, Snapshot
 from tiny_harness.task.states import Overtaken, State
@@ -26,14 +32,12 @@ from tiny_harness.task.task import ANONYMOUS, Conversation, Task
 from tiny_harness.telemetry.metrics import open_stream
 from tiny_harness.telemetry.spans import TraceIds
 
-MAX_ID_LENGTH = 256
-
-
-def is_valid_id(text: str) -> bool:
-    return len(text) <= MAX_ID_LENGTH and text.isprintable()
-
 
 class NoParticipant(Exception):
+    pass
+
+
+class NotACaller(Exception):
     pass
 
 
@@ -50,7 +54,7 @@ class TaskEnded(Exception):
 class Envelope:
     """Who sends a message, and to which task. It counts once for each `message_id`."""
 
-    participant: str | None
+    participant: Participant | None
     task_id: str
     """For a message that opens a task, a new random one."""
     message_id: str
@@ -67,16 +71,28 @@ class TaskService:
         self._settings, self._url, self._stopping = settings, url, stopping
         self._store, self._dispatcher = store, dispatcher
 
-    async def open(self, sent: Envelope, message: Incoming, lineage: Lineage, trace: TraceIds) -> Task:
-        """Store a new task and set it going. Once this returns, the task will run."""
+    def trusts(self, participant: Participant | None) -> bool:
+        """Whether their word on the user is believed."""
+        return participant is not None and is_among(participant, self._settings.server.trusted_agents)
+
+    async def open(
+        self, sent: Envelope, message: Incoming, user: Participant | None, lineage: Lineage, trace: TraceIds
+    ) -> Task:
+        """Store a new task and set it going. Once this returns, the task will run.
+
+        `user` is whom the sender names. Unless the sender is trusted, they are the user themselves.
+        """
         if not (sent.participant or self._settings.server.allow_anonymous):
             raise NoParticipant
+        if not is_among(sent.participant, self._settings.server.callers):
+            raise NotACaller
         await self._dispatcher.room()
         key = str(uuid4())
         task = Task(
             id=sent.task_id,
             agent=self._settings.agent.id,
-            reporter=sent.participant or ANONYMOUS,
+            reporter=sent.participant.id if sent.participant else ANONYMOUS,
+            user=user if self.trusts(sent.participant) else sent.participant,
             context_id=sent.context_id or key,
             conversation=Conversation(key=key),
             budget=Budget.granted(self._settings.budget, lineage),
@@ -90,7 +106,7 @@ class TaskService:
         # The first step begins in the same commit. The caller is shown that as an event.
         submitted = task.model_copy(update={"version": 0})
         self._dispatcher.claim_new(task)
-        stored = await self._store.create(task, sent.message_id, sent.webhook)
+        stored = await self._store.create(task, sent.message_id, _for(sent.participant, sent.webhook))
         self._dispatcher.dispatch(stored, claimed=stored is task and task.owner is not None)
         return submitted if stored is task else stored
 
@@ -105,35 +121,49 @@ class TaskService:
             except Overtaken:
                 raise TaskEnded(task.state) from None
 
-        reporter = self._reporter(sent.participant, sent.task_id)
+        reporter, webhook = (
+            self._reporter(sent.participant, sent.task_id),
+            _for(sent.participant, sent.webhook),
+        )
         await self._dispatcher.room()
         task = await self._store.change(
-            sent.task_id, take, reporter=reporter, message_id=sent.message_id, webhook=sent.webhook
+            sent.task_id, take, reporter=reporter, message_id=sent.message_id, webhook=webhook
         )
         self._dispatcher.dispatch(task)
         return task
 
-    async def cancel(self, participant: str | None, task_id: str) -> Task:
-        task = await self._store.change(task_id, cancel, reporter=self._reporter(participant, task_id))
+    async def cancel(self, participant: Participant | None, task_id: str) -> Task:
+        task = await self._store.change(task_id, cancel, reporter=self._reach(participant, task_id))
         self._dispatcher.dispatch(task)
         return task
 
-    async def get(self, participant: str | None, task_id: str) -> Task:
-        return await self._store.get(task_id, self._reporter(participant, task_id))
+    async def get(self, participant: Participant | None, task_id: str) -> Task:
+        return await self._store.get(task_id, self._reach(participant, task_id))
 
     async def listing(
-        self, only: Filter, size: int, before: tuple[int, str] | None, *, history: int | None
+        self,
+        participant: Participant | None,
+        only: Filter,
+        size: int,
+        before: tuple[int, str] | None,
+        *,
+        history: int | None,
     ) -> Listing:
-        """The tasks of `only.reporter`. Anonymous callers cannot be told apart, so they list none."""
-        if not (only.reporter and is_valid_id(only.context_id or "")):
+        """Their own tasks. Anonymous callers cannot be told apart, so they list none."""
+        if not (participant and is_valid_id(only.context_id or "")):
             return Listing([], 0)
-        return await self._store.queries.listing(only, size, before, history)
+        page = await self._store.queries.listing(
+            replace(only, reporter=participant.id), size, before, history
+        )
+        return replace(page, snapshots=[self._shown(participant, snapshot) for snapshot in page.snapshots])
 
-    async def snapshot(self, task: Task, *, history: int | None) -> Snapshot:
-        return await self._store.queries.snapshot(task, history, MAX_WEIGHT)
+    async def snapshot(self, participant: Participant | None, task: Task, *, history: int | None) -> Snapshot:
+        return self._shown(participant, await self._store.queries.snapshot(task, history, MAX_WEIGHT))
 
-    async def outcome(self, task: Task, *, wait: bool, history: int | None) -> Snapshot:
-        """The task now or, with `wait`, once it is the caller's turn or the agent stops."""
+    async def outcome(
+        self, participant: Participant | None, task: Task, *, wait: bool, history: int | None
+    ) -> Snapshot:
+        """The task now or, with `wait`, once it has ended, waits for a person, or the agent stops."""
         with self._store.watches.on(task) as watch:
             if wait:
                 await watch.until(lambda: watch.state.settled or self._stopping.is_set())
@@ -141,15 +171,20 @@ class TaskService:
                     watch.task.version == watch.version and len(watch.task.calls) == watch.task.call_count
                 )
                 task = watch.task if is_current else await self._store.get(task.id)
-            return await self._snapshot(task, watch, history)
+            return await self._snapshot(participant, task, watch, history)
 
     async def follow(
-        self, task: Task, until: Callable[[State], bool], *, history: int | None
+        self,
+        participant: Participant | None,
+        task: Task,
+        until: Callable[[State], bool],
+        *,
+        history: int | None,
     ) -> AsyncGenerator[Snapshot | StatusChanged | TextStreamed]:
         """The task as it stands, then every later event. A status has the calls. The reader sets the pace."""
-        seq, state = task.seq, task.state
+        seq, state, has_details = task.seq, task.state, sees_details(self._settings.server, participant)
         with self._store.watches.on(task) as watch, open_stream(task.agent):
-            yield await self._snapshot(task, watch, history)
+            yield await self._snapshot(participant, task, watch, history)
             while not (until(state) or watch.purged or self._stopping.is_set()):
                 version = watch.version
                 if (events := watch.events(after=seq)) is None:
@@ -158,20 +193,38 @@ class TaskService:
                     await watch.until(lambda seen=version: watch.version > seen or self._stopping.is_set())
                 for event in events:
                     seq = event.seq
-                    if isinstance(event, StatusChanged | TextStreamed):
+                    if isinstance(event, TextStreamed):
                         yield event
-                    if isinstance(event, StatusChanged) and until(state := event.status.state):
-                        return
+                    elif isinstance(event, StatusChanged):
+                        yield event if has_details else plain_event(event, task.agent)
+                        if until(state := event.status.state):
+                            return
 
-    async def webhooks(self, participant: str | None, task_id: str) -> list[Webhook]:
-        return await self._store.webhooks.of((await self.get(participant, task_id)).id)
+    async def approvals(self, participant: Participant | None, after: str | None) -> Page:
+        """The open requests that they may decide."""
+        if not (participant and is_valid_id(after or "")):
+            return Page([])
+        return await self._store.approvals.page(participant, after)
 
-    async def add_webhook(self, participant: str | None, task_id: str, webhook: Webhook) -> None:
+    async def decide(self, participant: Participant | None, approval_id: str, decision: Decision) -> Task:
+        if participant is None:
+            raise approval_service.UnknownApproval
+        task = await approval_service.decide(self._store, approval_id, decision, participant, "route")
+        self._dispatcher.dispatch(task)
+        return task
+
+    async def webhooks(self, participant: Participant | None, task_id: str) -> list[Webhook]:
+        await self._store.get(task_id, self._reporter(participant, task_id))
+        return await self._store.webhooks.of(task_id)
+
+    async def add_webhook(self, participant: Participant | None, task_id: str, webhook: Webhook) -> None:
         reporter = self._reporter(participant, task_id)
-        await self._store.change(task_id, lambda _: None, reporter=reporter, webhook=webhook)
+        await self._store.change(
+            task_id, lambda _: None, reporter=reporter, webhook=_for(participant, webhook)
+        )
 
-    async def remove_webhook(self, participant: str | None, task_id: str, webhook_id: str) -> None:
-        await self.get(participant, task_id)
+    async def remove_webhook(self, participant: Participant | None, task_id: str, webhook_id: str) -> None:
+        await self._store.get(task_id, self._reporter(participant, task_id))
         if is_valid_id(webhook_id):
             await self._store.webhooks.remove(task_id, webhook_id)
 
@@ -194,16 +247,30 @@ class TaskService:
             raise UnknownTask
         self._dispatcher.dispatch(await self._store.change(task_id, note, all_calls=False))
 
-    async def _snapshot(self, task: Task, watch: Watch, history: int | None) -> Snapshot:
+    async def _snapshot(
+        self, participant: Participant | None, task: Task, watch: Watch, history: int | None
+    ) -> Snapshot:
         if events := watch.events(after=0, upto=task.seq):
-            return Snapshot.of(task, reversed(events), events, history, MAX_WEIGHT)
-        return await self.snapshot(task, history=history)
+            return self._shown(participant, Snapshot.of(task, reversed(events), events, history, MAX_WEIGHT))
+        return await self.snapshot(participant, task, history=history)
 
-    def _reporter(self, participant: str | None, task_id: str) -> str:
+    def _shown(self, participant: Participant | None, snapshot: Snapshot) -> Snapshot:
+        return snapshot if sees_details(self._settings.server, participant) else plain_snapshot(snapshot)
+
+    def _reach(self, participant: Participant | None, task_id: str) -> str | None:
+        """Like `_reporter`, for reading and canceling. An operator may do that to anybody's task."""
+        reporter = self._reporter(participant, task_id)
+        return None if participant and is_among(participant, self._settings.server.operators) else reporter
+
+    def _reporter(self, participant: Participant | None, task_id: str) -> str:
         """Whose task `task_id` must be, for this caller to reach it."""
         if not is_valid_id(task_id) or not (participant or self._settings.server.allow_anonymous):
             raise UnknownTask
-        return participant or ANONYMOUS
+        return participant.id if participant else ANONYMOUS
+
+
+def _for(participant: Participant | None, webhook: Webhook | None) -> Webhook | None:
+    return replace(webhook, roles=tuple(participant.roles)) if webhook and participant else webhook
 
 
 def cancel(task: Task) -> None:

@@ -10,14 +10,16 @@ from google.protobuf.message import Message as Proto
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from tiny_harness.task.budget import Lineage
-from tiny_harness.task.details import details
+from tiny_harness.task.details import details, without_details
 from tiny_harness.task.events import Event, MessageReceived, Status, StatusChanged, TextStreamed
 from tiny_harness.task.numbers import LARGEST_EXACT, quote_large_numbers
+from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Incoming, Request, Response
 from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task.waiting import Waiting
 
 T = TypeVar("T")
 
@@ -27,17 +29,18 @@ PARTICIPANT_HEADER = "X-Participant-Id"
 PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
 REQUEST, RESPONSE, LINEAGE = TypeAdapter(Request), TypeAdapter(Response), TypeAdapter(Lineage)
+USER, WAITING = TypeAdapter(Participant), TypeAdapter(Waiting)
 
 
 def task_to_wire(snapshot: Snapshot) -> a2a.Task:
-    task, history, text, _ = snapshot
+    task, history, text, _, has_details = snapshot
     return a2a.Task(
         id=task.id,
         context_id=task.context_id,
         status=_status(task.id, task.context_id, task.status),
         artifacts=[_answer(text)] if text else [],
         history=[message for event in history if (message := _spoken(task, event))],
-        metadata=details(task),
+        metadata=details(task) if has_details else without_details(details(task)),
     )
 
 
@@ -74,11 +77,11 @@ def parse(adapter: TypeAdapter[T], value: JsonValue) -> T | None:
         return None
 
 
-def find_data(adapter: TypeAdapter[T], parts: Iterable[a2a.Part]) -> T | None:
-    """The first data part that names a request and has that shape."""
+def find_data(adapter: TypeAdapter[T], parts: Iterable[a2a.Part], key: str = "request_id") -> T | None:
+    """The first data part that has that key and that shape."""
     for part in parts:
         data = to_json(part).get("data")
-        if isinstance(data, dict) and "request_id" in data and (value := parse(adapter, data)):
+        if isinstance(data, dict) and key in data and (value := parse(adapter, data)):
             return value
     return None
 
@@ -135,14 +138,15 @@ def _status(task_id: str, context_id: str, status: Status) -> a2a.TaskStatus:
     wire = a2a.TaskStatus(state=_STATES[status.state])
     wire.timestamp.FromMicroseconds(round(status.at * 1_000_000))
     if status.text:
-        request = [data_part(dump(REQUEST, status.request))] if status.request else []
+        data = [dump(REQUEST, status.request)] if status.request else []
+        data += [dump(WAITING, status.waiting)] if status.waiting else []
         wire.message.CopyFrom(
             a2a.Message(
                 message_id=f"{task_id}-{status.seq}",
                 task_id=task_id,
                 context_id=context_id,
                 role=a2a.Role.ROLE_AGENT,
-                parts=[a2a.Part(text=status.text), *request],
+                parts=[a2a.Part(text=status.text), *map(data_part, data)],
             )
         )
     return wire

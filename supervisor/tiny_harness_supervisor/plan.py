@@ -17,7 +17,7 @@ from tiny_harness.errors import ConfigError
 from tiny_harness.registry import clash
 
 if TYPE_CHECKING:
-    from tiny_harness.web.gate import Resolver
+    from tiny_harness.web.identity import Resolver
 
 # The settings that belong to the process, of which there is one, rather than to each agent.
 _SHARED = (
@@ -52,12 +52,18 @@ class Plan:
         """Give each agent its public URL, and its siblings' URLs at the address that we really listen at."""
         here = local_url(bind)
         paths = {settings.agent.id: "" if self.at_root else _path(settings) for settings in agents}
+        headers = {settings.agent.id: settings.server.participant_header for settings in agents}
         placed: list[Settings] = []
         for settings in agents:
             url = (self.at_root and self.base_url) or settings.server.base_url or here
             server = {"bind": bind, "base_url": url if urlsplit(url).path else url + paths[settings.agent.id]}
             siblings = [
-                {"id": peer.id, "url": here + paths[peer.id], "share_user": peer.share_user is not False}
+                {
+                    "id": peer.id,
+                    "url": here + paths[peer.id],
+                    "share_user": peer.share_user is not False,
+                    "headers": {headers[peer.id]: settings.agent.id} | peer.headers,
+                }
                 for peer in settings.agents
                 if not peer.url
             ]

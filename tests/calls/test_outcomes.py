@@ -6,6 +6,7 @@ import json
 import threading
 import time
 import urllib.request
+from contextlib import suppress
 from functools import partial
 
 import aiohttp
@@ -104,9 +105,11 @@ ANSWERS = {
 async def test_a_tool_whose_http_client_loses_the_answer_is_unknown(start):
     async def answer(stream):
         async with stream:
-            if (answer := ANSWERS[(await stream.receive()).split()[1][1:].decode()]) is None:
-                await anyio.sleep_forever()
-            await stream.send(answer)
+            # On a busy machine, a client may run out of time before it has sent or read anything.
+            with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+                if (answer := ANSWERS[(await stream.receive()).split()[1][1:].decode()]) is None:
+                    await anyio.sleep_forever()
+                await stream.send(answer)
 
     async def pay(client: str, fault: str) -> None:
         await CLIENTS[client](f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}/{fault}")

@@ -129,7 +129,7 @@ def test_every_mistake_is_reported_in_one_run(problems):
     """
     assert problems(text) == [
         'a.toml: [openai] modle is not a setting. Did you mean "model"?',
-        "a.toml: [openai] bind is not a setting. It belongs in [server].",
+        "a.toml: [openai] bind is not a setting. It belongs in [tools] or in [server].",
         "a.toml: [[agents]] #2 id is required.",
         'a.toml: budgte is not a setting. Did you mean "budget"?',
         "a.toml: [store] url_env needs DATABASE_URL, which is not set. "

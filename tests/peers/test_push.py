@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from tests.support.a2a import CURRENT, DIALECTS, Puppet, calling, shared_agent
 from tests.support.waiting import eventually
-from tiny_harness.push import addresses, sender
+from tiny_harness.push import addresses, posting
 from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.web.server import listen, serve_http
 
@@ -137,7 +137,7 @@ async def test_delivery_backs_off_and_goes_on_after_a_restart_without_holding_th
 async def test_a_redirect_is_not_followed_and_a_hopeless_event_gives_way(
     agent, receiver, monkeypatch, caplog
 ):
-    monkeypatch.setattr(sender, "MAX_ATTEMPTS", 2)
+    monkeypatch.setattr(posting, "MAX_ATTEMPTS", 2)
     receiver.statuses = [307, 307]
     async with calling(agent) as caller:
         await caller.send("hi", configuration=pushing_to(receiver.url))

@@ -188,7 +188,7 @@ async def test_commands_are_answered_without_the_model_and_choices_last_for_the_
 
 
 @pytest.mark.parametrize(
-    ("then", "answer"), [("It is refunded.", "It is refunded."), ("", "succeeded: refund")]
+    ("then", "answer"), [("It is refunded.", "It is refunded."), ("", "its last calls succeeded")]
 )
 async def test_a_model_that_falls_silent_after_a_call_is_asked_once_to_go_on(start, then, answer):
     refund, paid = bank()

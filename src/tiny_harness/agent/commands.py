@@ -1,5 +1,6 @@
 """Slash commands: a message that opens a task with one is answered without the model."""
 
+import copy
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import partial
 from tiny_harness.concurrency import FairSlots, Threads
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError
+from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Conversation, Task
 
 _AT_ONCE = 32
@@ -26,6 +28,7 @@ class CommandCall:
     """The text after the command's name."""
     participant: str | None
     context_id: str
+    user: Participant | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Commands:
         name, *rest = task.inbox[0].split(maxsplit=1)
         argument = "".join(rest).strip()
         if command := self._own.get(name):
-            call = CommandCall(argument, task.reporter or None, task.context_id)
-            async with self._slots.one_for(task.reporter):
+            call = CommandCall(argument, task.reporter or None, task.context_id, copy.deepcopy(task.user))
+            async with self._slots.one_for(task.user_id):
                 return str(await self._threads.run(partial(command.run, call)) or "Done.")
         provider = self._settings.provider
         if name == "/help":

@@ -1,14 +1,35 @@
 """Asking a person before a call is made."""
 
-from uuid import NAMESPACE_URL, uuid5
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import NAMESPACE_URL, uuid4, uuid5
 
+from tiny_harness.agent.tools.tool import Rule, ToolUse
 from tiny_harness.calls.context import Ask, CallContext, Done
 from tiny_harness.calls.repeats import Doubts, Fingerprint
+from tiny_harness.config.approvals import ApprovalRule
+from tiny_harness.task.approvals import Terms
 from tiny_harness.task.requests import MAX_NESTING, Request, Response, approval_text, nests_too_deep
+from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 
 _INTERRUPTED = "The same call was interrupted and may already have taken effect. "
 _UNDER_WAY = "The same call is still under way and may already have taken effect. "
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A call as it would be made now."""
+
+    use: ToolUse
+    fingerprint: Fingerprint
+    own: JsonObject
+    """The arguments of the model, or of the approver who edited them."""
+    bound: JsonObject
+    """Those that come from the user."""
+    schema: JsonObject
+    """Of `own`."""
 
 
 def request_id(call: CallContext, subject: str) -> str:
@@ -20,36 +41,72 @@ def response_to(call: CallContext, request: Request) -> Response | None:
     return response if response and response.request_id == request.request_id else None
 
 
-def require_approval(
-    call: CallContext,
-    name: str,
-    arguments: JsonObject,
-    fingerprint: Fingerprint,
-    *,
-    by_rule: bool,
-    doubts: Doubts,
+async def require_approval(
+    call: CallContext, proposal: Proposal, rules: Sequence[Rule], doubts: Doubts
 ) -> Ask | Done | None:
     """None once the call may be made."""
     warning = _INTERRUPTED if doubts.keys else _UNDER_WAY if doubts.under_way else ""
+    rule = await call.agent.toolbox.rule_for(rules, proposal.use)
+    if warning and not (rule and rule.by is not None):
+        # A repeat may pay twice, so where staff guard the tool, no amount is too small for them.
+        rule = next((each.settings for each in rules if each.settings.by is not None), rule)
     asked = call.record.request
-    if not (by_rule or warning or asked):
+    if not (rule or warning or asked):
         return None
-    if nests_too_deep(arguments):
+    if nests_too_deep(proposal.own | proposal.bound):
         return Done(
             "error", f"The tool did not run. Arguments that nest over {MAX_NESTING} deep cannot be approved."
         )
-    # The ids cover the exact tool, so a yes does not carry over to another that takes its name.
-    first_id, second_id = (request_id(call, fingerprint.exact + suffix) for suffix in ("", "/again"))
-
-    def ask(with_id: str) -> Ask:
-        text = warning + approval_text(name, arguments)
-        return Ask(Request("approval", call.task.agent, text, with_id, (), name, arguments))
-
-    if not asked or asked.request_id not in (first_id, second_id):
-        return ask(first_id)
-    if (response := response_to(call, asked)) and not response.approved:
-        denial = f"The participant did not approve this call. {response.text}"
-        return Done("denied", call.untrusted(denial.strip()))
+    response = asked and response_to(call, asked)
+    if response and not response.approved:
+        return Done("denied", call.untrusted(_denial(call, response)))
+    if not (asked and _is_about(call, asked, proposal.fingerprint) and _meets(call, rule)):
+        return _ask(call, proposal, rule, warning)
     if doubts.keys and not asked.text.startswith((_INTERRUPTED, _UNDER_WAY)):
-        return ask(second_id)  # Whoever said yes did not know of the doubt.
-    return None if response else Ask(asked)
+        return _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
+    return None if response else Ask(asked, call.record.terms)
+
+
+def _is_about(call: CallContext, asked: Request, fingerprint: Fingerprint) -> bool:
+    if terms := call.record.terms:
+        return fingerprint.is_exactly(terms.tool, asked.arguments)
+    # In release 0.1, the id was what tied a request to its call.
+    return asked.request_id in (request_id(call, fingerprint.exact + end) for end in ("", "/again"))
+
+
+def _meets(call: CallContext, rule: ApprovalRule | None) -> bool:
+    """Whether the request will do for the rule that matches now, after any edit or reload."""
+    record, terms = call.record, call.record.terms or Terms("")
+    if rule is None or (rule.by is None and terms.by is None):
+        return True
+    if not record.response:
+        return terms.rule == rule.digest
+    if rule.by in (None, terms.by):
+        return True
+    return record.responder is not None and call.task.audience(rule.by).admits(record.responder)
+
+
+def _ask(call: CallContext, proposal: Proposal, rule: ApprovalRule | None, warning: str) -> Ask:
+    name, arguments, tool = proposal.use.name, proposal.own | proposal.bound, proposal.fingerprint.tool
+    text = warning + approval_text(name, arguments)
+    request = Request("approval", call.task.agent, text, str(uuid4()), (), name, arguments)
+    terms = Terms(tool, warning=warning.strip())
+    if rule:
+        schema, expires_at = (
+            proposal.schema if rule.editable else None,
+            rule.expires and time.time() + rule.expires,
+        )
+        terms = Terms(tool, rule.digest, rule.by, rule.editable, schema, expires_at, terms.warning)
+
+    def keep_bound(task: Task) -> None:
+        task.call(call.number).bound = proposal.bound
+
+    return Ask(request, terms, also=keep_bound)
+
+
+def _denial(call: CallContext, response: Response) -> str:
+    record = call.record
+    if record.verdicts.get(response.request_id or "") == "expired":
+        return "The request for approval expired, so the call did not run."
+    who = "The participant" if record.terms is None or record.terms.by is None else "The approver"
+    return f"{who} did not approve this call. {response.text}".strip()

@@ -25,8 +25,10 @@ from tiny_harness.peers.errors import PeerError, Unreadable
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task import progress
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
+from tiny_harness.task.numbers import quote_large_numbers
+from tiny_harness.task.people import USER_KEY
 from tiny_harness.task.requests import Request
-from tiny_harness.task.transcript import Outcome
+from tiny_harness.task.transcript import JsonObject, Outcome
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import trace_headers
 
@@ -144,11 +146,14 @@ class ChildClient:
         task = self._call.task
         batch = f"{task.id}.{task.first_call}" if len(task.step_calls) > 1 else None
         lineage = task.budget.handed_down(self._agent.url, task.usage.total, batch)
+        metadata: JsonObject = {wire.LINEAGE_KEY: wire.dump(wire.LINEAGE, lineage)}
+        if self._peer.is_told_the_user:  # Null says that they are anonymous, and that we are not the user.
+            metadata[USER_KEY] = task.user and quote_large_numbers(wire.dump(wire.USER, task.user))
         message = a2a.Message(
             message_id=self._call.id,
             context_id=self._record.context_id,
             parts=[a2a.Part(text=text)],
-            metadata={wire.LINEAGE_KEY: wire.dump(wire.LINEAGE, lineage)},
+            metadata=metadata,
         )
         async with await self._send(message, streaming=self._peer.entry.updates != "off") as events:
             acknowledged, grace = False, _ACKNOWLEDGE_GRACE_SECONDS
@@ -229,6 +234,11 @@ class ChildClient:
 
     # Keeping up with it.
 
+    @property
+    def _is_at_rest(self) -> bool:
+        """It has ended, asks or waits, so staying on its stream would only hold a slot."""
+        return bool(self._child.ended or self._open_requests or self._child.waiting)
+
     async def _fetch(self) -> None:
         client = await self._peer.client()
         with self._peer.exchange():
@@ -269,7 +279,7 @@ class ChildClient:
         if can_push and self._record.push == "untried":
             await register_push(call, peer, child.task.id)
             await self._refresh()  # It may have changed just before the registration.
-        if (can_push and self._record.push == "registered") or child.ended or self._open_requests:
+        if (can_push and self._record.push == "registered") or self._is_at_rest:
             return
         if peer.card.capabilities.streaming and self._agent.followers.value:
             client = await peer.client(streaming=True)
@@ -281,10 +291,10 @@ class ChildClient:
                     await self._refresh()
 
     async def _follow(self, events: AsyncIterator[a2a.StreamResponse], seconds: float) -> bool:
-        """Read until the child ends or asks, or the time is up. True only in that last case."""
+        """Read until the child is at rest, or the time is up. True only in that last case."""
         updates = 0
         async with self._call.attempt.while_wanted(), racing(lambda: anyio.sleep(seconds)):
-            while not (self._child.ended or self._open_requests) and updates < _MAX_UPDATES:
+            while not self._is_at_rest and updates < _MAX_UPDATES:
                 with self._peer.exchange(seconds + 1):
                     event = await anext(events, None)
                 if event is None:

@@ -1,16 +1,19 @@
 """What each kind of call is given, and what it returns: its result, or what it now waits for."""
 
+import copy
 import time
 from dataclasses import dataclass
 
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.tools.results import as_untrusted
+from tiny_harness.agent.tools.tool import ToolUse
 from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.store.store import Edit
+from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
 from tiny_harness.task.requests import Request
 from tiny_harness.task.task import Task
-from tiny_harness.task.transcript import Outcome
+from tiny_harness.task.transcript import JsonObject, Outcome
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Done:
 @dataclass(frozen=True)
 class Ask:
     request: Request
+    terms: Terms | None = None
+    also: Edit | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ class CallContext:
     @property
     def age(self) -> float:
         return time.time() - self.record.entry.started_at
+
+    def use(self, name: str, arguments: JsonObject, key: str) -> ToolUse:
+        task = self.task
+        return ToolUse(
+            name, arguments, task.id, task.context_id, task.reporter or None, key, copy.deepcopy(task.user)
+        )
 
     async def doubts(self, fingerprint: Fingerprint) -> Doubts:
         """Whether the same call may already have taken effect in this conversation."""

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
-from tiny_harness.calls.approval import require_approval
+from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
 from tiny_harness.calls.repeats import Fingerprint
@@ -88,7 +88,10 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
     name = call.record.tool_call.name
     fingerprint = Fingerprint.of(name, arguments, ASK_PEER_PARAMETERS)
     doubts = await call.doubts(fingerprint)
-    if held := require_approval(call, name, arguments, fingerprint, by_rule=False, doubts=doubts):
+    proposal = Proposal(
+        call.use(name, arguments, call.record.key), fingerprint, arguments, {}, ASK_PEER_PARAMETERS
+    )
+    if held := await require_approval(call, proposal, call.agent.toolbox.delegation_rules[name], doubts):
         return held
     await peer.client()  # No doubt arises from a card that cannot be fetched.
     trace = call.agent.tracing.begin_child(call.task.trace)

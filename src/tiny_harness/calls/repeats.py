@@ -13,6 +13,8 @@ from tiny_harness.task.transcript import JsonObject
 
 @dataclass(frozen=True)
 class Fingerprint:
+    tool: str
+    """Its qualified name."""
     exact: str
     """Of the arguments as the model wrote them. An approval is bound to this one."""
     plain: str
@@ -20,7 +22,12 @@ class Fingerprint:
 
     @classmethod
     def of(cls, full_name: str, arguments: JsonObject, schema: JsonObject) -> "Fingerprint":
-        return cls(_digest(full_name, arguments), _digest(full_name, _plain(arguments, schema, schema)))
+        return cls(
+            full_name, _digest(full_name, arguments), _digest(full_name, _plain(arguments, schema, schema))
+        )
+
+    def is_exactly(self, full_name: str, arguments: JsonValue) -> bool:
+        return self.exact == _digest(full_name, arguments)
 
 
 @dataclass(frozen=True)

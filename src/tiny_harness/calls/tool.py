@@ -3,16 +3,18 @@
 import json
 from contextlib import AsyncExitStack
 
+from tiny_harness.agent.tools import binding
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
-from tiny_harness.calls.approval import require_approval
+from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
 from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 
 
-async def use_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
+async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
     agent, outcome = call.agent, Wait(0)
+    own, bound = binding.with_user(tool, given, call.task.user)
     if call.record.in_doubt and not tool.idempotent:
         return Done("unknown")
     async with (
@@ -21,32 +23,32 @@ async def use_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> Next
     ):
         # A call that waits for its turn has not begun: its time does not run, and a crash leaves no doubt.
         if tool.blocking:
-            await stack.enter_async_context(agent.toolbox.thread_slots.one_for(call.task.reporter))
-        await stack.enter_async_context(agent.tool_slots.one_for(call.task.reporter))
+            await stack.enter_async_context(agent.toolbox.thread_slots.one_for(call.task.user_id))
+        await stack.enter_async_context(agent.tool_slots.one_for(call.task.user_id))
         if not agent.stopping.is_set():
-            outcome = await _make(call, tool, arguments)
+            outcome = await _make(call, tool, own, bound)
     return outcome
 
 
-async def _make(call: CallContext, tool: Tool, arguments: JsonObject) -> Next:
-    task, fingerprint = call.task, Fingerprint.of(tool.qualified_name, arguments, tool.parameters)
+async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObject) -> Next:
+    fingerprint = Fingerprint.of(tool.qualified_name, own | bound, tool.parameters)
     doubts, key = await call.doubts(fingerprint), call.record.key
     if tool.idempotent:
         # With the key of the call that it repeats, it cannot have its effect a second time.
         if not call.record.fingerprint:
             key = min(doubts.keys - call.keys_of_others(call.task), default=key)
         doubts = Doubts()
-    use = ToolUse(tool.name, arguments, task.id, task.context_id, task.reporter or None, key, task.user)
+    use = call.use(tool.name, binding.with_call(tool, own | bound, {"idempotency_key": key}), key)
     await call.agent.toolbox.vet(use)
-    if held := require_approval(
-        call, tool.name, arguments, fingerprint, by_rule=tool.needs_approval, doubts=doubts
-    ):
+    proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {})
+    if held := await require_approval(call, proposal, tool.rules, doubts):
         return held
 
     def start(task: Task) -> None:
         record = task.call(call.number)
         record.start(fingerprint.plain, key, repeatable=tool.idempotent)
         record.tool = record.entry.name = tool.name
+        record.bound = bound
 
     return await _run(call, tool, use) if await call.start(start, key) else Wait(0)
 
@@ -59,7 +61,10 @@ async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
         call_id=call.record.tool_call.id,
         context_id=call.task.context_id,
     ) as span:
-        retry = None
+        retry, record = None, call.record
+        if record.request:
+            by = record.responder.id if record.responder else ""
+            span.approved(record.request.request_id, by, edited=record.edited is not None)
         try:
             text = await call.agent.toolbox.run(tool, use)
             done = Done("ok", text if tool.trusted else call.untrusted(text))

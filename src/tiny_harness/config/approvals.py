@@ -1,5 +1,6 @@
 """The tables that say which calls need approval, and how approvers hear of them."""
 
+import hashlib
 from typing import Self
 
 from pydantic import model_validator
@@ -19,6 +20,11 @@ class ApprovalRule(Section):
     """The arguments that an approver may change."""
     expires: Seconds | None = None
     """How long the request stays open. Then it is a no."""
+
+    @property
+    def digest(self) -> str:
+        """Without `when`, whose path may differ between machines."""
+        return hashlib.sha256(self.model_dump_json(exclude={"when"}).encode()).hexdigest()[:16]
 
 
 class ApprovalSettings(Section):

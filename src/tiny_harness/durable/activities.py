@@ -65,6 +65,7 @@ class Activities:
             async with racing(_pulse, self._agent.stopping.wait):
                 await self._dispatcher.wake_stranded()
                 await upkeep.prune(older_than=self._agent.settings.retention.tasks)
+                await self._agent.store.audit.prune(older_than=self._agent.settings.retention.audit)
                 await upkeep.beat()
                 set_task_counts(self._agent.settings.agent.id, await self._agent.store.queries.counts())
         except StoreUnavailable as error:

@@ -61,7 +61,7 @@ class ChildTask(RemoteTask):
     @cached_property
     def requests(self) -> list[Request]:
         """What it waits for. A question may be cut, but an approval never is."""
-        if not self.waiting:
+        if not self.needs_reply:
             return []
         if request := self.request:
             # Ids repeat between services, so the asker may have the parent's.
@@ -124,6 +124,7 @@ class ChildTask(RemoteTask):
             timeline=wire.parse(TIMELINE, trimmed(metadata.get(TIMELINE_KEY))) or [],
             request=request,
             progress=self.status_text if self.state == "WORKING" else "",
+            waiting=self.waiting,
         )
 
     @property

@@ -32,7 +32,7 @@ _DESCRIBE_RETRY_SECONDS = 10
 class Peer:
     def __init__(self, entry: PeerSettings, settings: Settings) -> None:
         self.entry = entry
-        self.id = entry.id
+        self.id, self._own_id = entry.id, settings.agent.id
         self.token = settings.secret(entry.token_env) if entry.token_env else None
         self.card = a2a.AgentCard()
         headers = httpx.Headers({wire.PARTICIPANT_HEADER: settings.agent.id})
@@ -52,6 +52,16 @@ class Peer:
     @property
     def url(self) -> str | None:
         return self.entry.url or registry.url_of(self.id)
+
+    @property
+    def is_told_the_user(self) -> bool:
+        return self._sibling is not None if self.entry.share_user is None else self.entry.share_user
+
+    @property
+    def _sibling(self) -> Settings | None:
+        """Its settings, if it runs in this process. A peer elsewhere may have the id of one that does."""
+        is_here = self.entry.url is None or self.entry.url.rstrip("/") == registry.url_of(self.id)
+        return registry.settings_of(self.id) if is_here else None
 
     @contextmanager
     def exchange(self, seconds: float = REQUEST_SECONDS) -> Generator[None]:
@@ -89,6 +99,8 @@ class Peer:
             raise PeerError(text, missing=True)
         if self.token and not protects_secrets(configured):
             raise PeerError(f"its token would cross the network unencrypted to {configured}")
+        if sibling := self._sibling:
+            self.http.headers.setdefault(sibling.server.participant_header, self._own_id)
         card_url = configured.rstrip("/")
         if not card_url.endswith(".json"):
             card_url += AGENT_CARD_WELL_KNOWN_PATH

@@ -9,6 +9,7 @@ from tiny_harness import wire
 from tiny_harness.task.details import TIMELINE, TIMELINE_KEY
 from tiny_harness.task.requests import Request
 from tiny_harness.task.timeline import TimelineEntry
+from tiny_harness.task.waiting import Waiting
 
 _THOUGHTS = {"thought", "thinking", "reasoning"}
 _TOOL_TRAFFIC = {"function_call", "function_response", "tool_call", "tool_response"}
@@ -50,13 +51,19 @@ class RemoteTask:
         return self.state in ("COMPLETED", "FAILED", "CANCELED", "REJECTED")
 
     @property
-    def waiting(self) -> bool:
-        return self.state in ("INPUT_REQUIRED", "AUTH_REQUIRED")
+    def needs_reply(self) -> bool:
+        return self.state in ("INPUT_REQUIRED", "AUTH_REQUIRED") and not self.waiting
+
+    @property
+    def waiting(self) -> Waiting | None:
+        """What it waits for that no reply can give, if it says so in our format."""
+        parts = self.task.status.message.parts
+        return wire.find_data(wire.WAITING, parts, "type") if self.state == "AUTH_REQUIRED" else None
 
     @property
     def request(self) -> Request | None:
         """What it asks, if it does so in our format. A response must name that request."""
-        return wire.find_data(wire.REQUEST, self.task.status.message.parts) if self.waiting else None
+        return wire.find_data(wire.REQUEST, self.task.status.message.parts) if self.needs_reply else None
 
     @property
     def artifact_text(self) -> str:

@@ -30,7 +30,7 @@ async def checked_addresses(url: str, allowed_hosts: Collection[str]) -> list[st
         raise Forbidden("The webhook URL must be http or https, with a host and without a user name.")
     if target.port is not None and not 0 < target.port < 2**16:
         raise Forbidden("The webhook URL's port must be from 1 to 65535.")
-    if host in (allowed.lower() for allowed in allowed_hosts) or registry.is_push_route(url):
+    if host in (allowed.lower() for allowed in allowed_hosts) or registry.receiver_of_push(url):
         return [host]
     with anyio.fail_after(_RESOLVE_SECONDS):
         # In a thread of its own. The event loop's few also look up every model's and peer's name.

@@ -60,7 +60,7 @@ class Runners:
 
     def claim_new(self, task: Task) -> None:
         """Take a task that is not stored yet, so that its first commit also begins its first step."""
-        if self._agent.runner_slots.has_room(task.reporter) and not task.state.terminal:
+        if self._agent.runner_slots.has_room(task.user_id) and not task.state.terminal:
             self._claim(task)
 
     def start(self, task_id: str, claimed: Task | None = None) -> _Run:
@@ -126,8 +126,8 @@ class Runners:
         run.task = task = claimed or await self._store.get(task_id, all_calls=False)
         if not (claimed or await self._is_ours_to_take(task)):
             return task
-        run.queued = not self._agent.runner_slots.has_room(task.reporter)
-        async with self._agent.runner_slots.one_for(task.reporter):
+        run.queued = not self._agent.runner_slots.has_room(task.user_id)
+        async with self._agent.runner_slots.one_for(task.user_id):
             run.queued = False
             if not (claimed or (claimed := await self._take(task))):
                 run.again = not self._agent.stopping.is_set()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, or_, select
 
 from tiny_harness.store.database import Database
 from tiny_harness.store.rows import ENTRY
@@ -18,10 +18,13 @@ _IN_CONTEXT = (
     tasks.c.reporter == bindparam("by"),
     tasks.c.context == bindparam("within"),
 )
-_LATEST = select(tasks.c.body).where(*_IN_CONTEXT).order_by(tasks.c.created_at.desc()).limit(1)
+# An agent may use one context id for two users. Tasks from before it was trusted have its own id as the user.
+_OF_USER = or_(tasks.c.user_id == bindparam("user"), tasks.c.user_id == tasks.c.reporter)
+_LATEST = select(tasks.c.body).where(*_IN_CONTEXT, _OF_USER).order_by(tasks.c.created_at.desc()).limit(1)
 _EARLIER = (
     select(tasks.c.task, tasks.c.state, tasks.c.batch)
-    .where(*_IN_CONTEXT, tasks.c.conversation == bindparam("key"), tasks.c.created_at < bindparam("before"))
+    .where(*_IN_CONTEXT, _OF_USER)
+    .where(tasks.c.conversation == bindparam("key"), tasks.c.created_at < bindparam("before"))
     .order_by(tasks.c.created_at.desc())
 )
 _BODY = select(tasks.c.body).where(tasks.c.agent == bindparam("of"), tasks.c.task == bindparam("key"))
@@ -61,7 +64,7 @@ class Conversations:
 
     def join(self, connection: Connection, task: Task) -> None:
         """Make a new task go on from the last one in its context, if there is one."""
-        where = {"of": self._agent, "by": task.reporter, "within": task.context_id}
+        where = self._context_of(task)
         if task.conversation.key == task.context_id or (body := connection.scalar(_LATEST, where)) is None:
             return
         latest = Task.model_validate_json(body)
@@ -84,9 +87,11 @@ class Conversations:
         found = [(row.task, Call.model_validate_json(row.body)) for row in rows]
         return [call for task_id, call in found if not (task_id == task.id and call.is_open)]
 
+    def _context_of(self, task: Task) -> dict[str, str]:
+        return {"of": self._agent, "by": task.reporter, "user": task.user_id, "within": task.context_id}
+
     def _newest_first(self, connection: Connection, task: Task) -> Iterator[TaskTurn]:
-        where = {"of": self._agent, "by": task.reporter, "within": task.context_id}
-        where |= {"key": task.conversation.key, "before": micros(task.created_at)}
+        where = self._context_of(task) | {"key": task.conversation.key, "before": micros(task.created_at)}
         earlier = connection.execute(_EARLIER, where).all() if task.is_follow_up else ()
         for task_id, state, batch in [(task.id, task.state, ""), *earlier]:
             if batch and batch == task.batch:

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, select, update
 
 from tiny_harness.store.statement import Statement, insert_into
-from tiny_harness.store.tables import calls, entries, events, micros, tasks, webhooks
+from tiny_harness.store.tables import approvals, calls, entries, events, micros, tasks, webhooks
 from tiny_harness.task import details
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, in_history
@@ -39,7 +39,7 @@ _LOAD_CALLS = Statement[tuple[int, str]](
 )
 _ADD_TASK = insert_into(
     "harness_tasks",
-    "agent, task, reporter, context, conversation, batch, created_at, "
+    "agent, task, reporter, user_id, context, conversation, batch, created_at, "
     "version, seq, attempt, pending_wake, text_from, state, status_at, busy, body",
 )
 _SAVE_TASK = Statement[None](
@@ -117,7 +117,7 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
 
 
 def erase(connection: Connection, task: Task) -> None:
-    for table in (webhooks, events, entries, calls, tasks):
+    for table in (approvals, webhooks, events, entries, calls, tasks):
         connection.execute(delete(table).where(table.c.agent == task.agent, table.c.task == task.id))
     _tally(connection, task, {task.state: -1})
 
@@ -139,6 +139,7 @@ def event_row(event: Event, message_key: str | None = None) -> dict[str, object]
 def _task_row(task: Task) -> dict[str, object]:
     return {
         "reporter": task.reporter,
+        "user_id": task.user_id,
         "context": task.context_id,
         "conversation": task.conversation.key,
         "batch": task.batch,

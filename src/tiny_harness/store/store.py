@@ -10,6 +10,8 @@ from sqlalchemy import Connection, bindparam, select
 from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.store import rows
+from tiny_harness.store.approvals import Approvals
+from tiny_harness.store.audit import Audit
 from tiny_harness.store.conversations import Conversations
 from tiny_harness.store.database import Database, open_database
 from tiny_harness.store.owners import Owners
@@ -19,6 +21,7 @@ from tiny_harness.store.text import TextLog
 from tiny_harness.store.upkeep import Upkeep
 from tiny_harness.store.watch import Watches
 from tiny_harness.store.webhooks import Webhook, Webhooks
+from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.states import State
 from tiny_harness.task.task import ANONYMOUS, Task
 from tiny_harness.telemetry.context import acting_as
@@ -46,6 +49,8 @@ class Store:
         self.queries = Queries(database, agent)
         self.conversations = Conversations(database, agent)
         self.webhooks = Webhooks(database, agent)
+        self.approvals = Approvals(database, agent, notifies=bool(settings.approvals.webhook))
+        self.audit = Audit(database, agent)
         self.owners = Owners(database, agent)
         self.upkeep = Upkeep(database, agent)
 
@@ -94,6 +99,9 @@ class Store:
                 task.version += 1
                 edit(task)
                 rows.save(connection, stored, key)
+                if entries := task.new_audit:
+                    self.audit.save(connection, task.version, entries)
+                    self.approvals.save(connection, task, entries)
                 self.watches.announce(connection, task.id, task.version, task.state)
             return task
 
@@ -106,9 +114,23 @@ class Store:
         self.watches.committed(task)
         if rows.is_pushed(task):
             self.webhooks.due.set()
+        for entry in task.new_audit:
+            self._report_audit(task, entry)
         if task.state.terminal and task.new_events:
             self._report_end(task)
         return task
+
+    def _report_audit(self, task: Task, entry: AuditEntry) -> None:
+        self.approvals.due.set()
+        self._tracing.audited(
+            task.trace,
+            event=entry.event,
+            task_id=task.id,
+            tool=entry.tool,
+            approval_id=entry.approval_id,
+            by=entry.by,
+            arguments=lambda: json.dumps(entry.arguments),
+        )
 
     def _report_end(self, task: Task) -> None:
         self._tracing.task_ended(

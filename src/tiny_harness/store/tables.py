@@ -44,6 +44,7 @@ tasks = Table(
     Column("version", Integer, nullable=False),
     Column("attempt", Integer, nullable=False),
     Column("text_from", Integer, nullable=False),
+    Column("user_id", Text, nullable=False),
     Index("harness_tasks_by_reporter", "agent", "reporter", "status_at", "task"),
     Index("harness_tasks_by_context", "agent", "reporter", "context", "created_at"),
     Index("harness_tasks_by_state", "agent", "state", "reporter", "status_at", "task"),
@@ -127,4 +128,45 @@ webhooks = Table(
     Column("due_at", BigInteger),
     Column("body", Text, nullable=False),
     Index("harness_webhooks_due", "agent", "due_at"),
+)
+
+approvals = Table(
+    "harness_approvals",
+    metadata,
+    _key("agent"),
+    _key("id"),
+    Column("task", Text, nullable=False),
+    Column("reporter", Text, nullable=False),
+    Column("asked_at", BigInteger, nullable=False),
+    Column("is_open", Boolean, nullable=False),
+    Column("rule", Text),  # Its digest, if the request is for staff.
+    Column("notify_at", BigInteger),  # When the approvers' webhook is next tried.
+    Column("failures", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("harness_approvals_of_task", "agent", "task"),
+    Index("harness_approvals_open", "agent", "is_open", "asked_at", "id"),
+    Index("harness_approvals_to_notify", "agent", "notify_at"),
+)
+
+# One row for each person or role that an open request is for, so that an inbox is one query.
+inboxes = Table(
+    "harness_inboxes",
+    metadata,
+    _key("agent"),
+    _key("id"),
+    _key("approver"),
+    Index("harness_inboxes_by_approver", "agent", "approver"),
+)
+
+audit = Table(
+    "harness_audit",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("harness_audit_by_time", "agent", "at", "task", "version", "position"),
 )

@@ -10,7 +10,7 @@ from tiny_harness.store import rows
 from tiny_harness.store.database import Database
 from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import agents, micros, tasks
-from tiny_harness.task.states import State
+from tiny_harness.task.states import PARKED, State
 
 _BATCH = 200
 _CLEAR_MARK = Statement[None](
@@ -35,7 +35,7 @@ class Upkeep:
         def adopt(connection: Connection) -> None:
             connection.execute(strand.where(tasks.c.busy))
             if connection.scalar(known) != temporal:
-                connection.execute(strand.filter_by(state=State.INPUT_REQUIRED.value))
+                connection.execute(strand.where(tasks.c.state.in_([state.value for state in PARKED])))
                 connection.execute(delete(agents).filter_by(agent=self._agent))
                 connection.execute(insert(agents).values(agent=self._agent, temporal=temporal))
 

@@ -32,12 +32,15 @@ class Webhook:
     credentials: Annotated[str, Field(repr=False)] = ""
     legacy: bool = False
     """Registered by an A2A 0.3 client, which expects that version's payload."""
+    roles: tuple[str, ...] = ()
+    """Of the participant who registered it. They decide how much it is shown."""
 
 
 @dataclass(frozen=True)
 class Delivery:
     task_id: str
     context_id: str
+    reporter: str
     webhook: Webhook
     event: StatusChanged
     failures: int
@@ -47,12 +50,12 @@ class Due(NamedTuple):
     at: float
     task_id: str
     webhook_id: str
-    reporter: str
+    user: str
 
 
 _WEBHOOK = TypeAdapter(Webhook)
-_REPORTER = (
-    select(tasks.c.reporter)
+_USER = (
+    select(tasks.c.user_id)
     .where(tasks.c.agent == webhooks.c.agent, tasks.c.task == webhooks.c.task)
     .scalar_subquery()
 )
@@ -86,10 +89,10 @@ class Webhooks:
         await self._database.write(rows.lock_name(self._agent, task_id), lambda db: db.execute(statement))
 
     async def upcoming(self, limit: int, not_of: Collection[str] = ()) -> list[Due]:
-        """The webhooks with something to deliver, the soonest first, leaving out those reporters'."""
+        """The webhooks with something to deliver, the soonest first, leaving out those users'."""
         query = (
-            select(webhooks.c.due_at, webhooks.c.task, webhooks.c.id, _REPORTER)
-            .where(webhooks.c.agent == self._agent, webhooks.c.due_at.is_not(None), _REPORTER.not_in(not_of))
+            select(webhooks.c.due_at, webhooks.c.task, webhooks.c.id, _USER)
+            .where(webhooks.c.agent == self._agent, webhooks.c.due_at.is_not(None), _USER.not_in(not_of))
             .order_by(webhooks.c.due_at)
             .limit(limit)
         )
@@ -111,10 +114,9 @@ class Webhooks:
             connection.execute(update(webhooks).filter_by(**key).values(due_at=lease))
             if not (body and isinstance(event := rows.EVENT.validate_json(body), StatusChanged)):
                 return None
-            context = connection.execute(select(tasks.c.context).filter_by(agent=self._agent, task=task_id))
-            return Delivery(
-                task_id, context.scalar_one(), _WEBHOOK.validate_json(row.body), event, row.failures
-            )
+            whose = select(tasks.c.context, tasks.c.reporter).filter_by(agent=self._agent, task=task_id)
+            context, reporter = connection.execute(whose).one()
+            return Delivery(task_id, context, reporter, _WEBHOOK.validate_json(row.body), event, row.failures)
 
         return await self._database.write(rows.lock_name(self._agent, task_id), claim)
 

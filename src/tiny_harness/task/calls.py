@@ -1,14 +1,20 @@
 """One call of the model: a tool, a question or a delegation. It is stored as a row of its own."""
 
+import json
 import time
+from dataclasses import replace
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
+from tiny_harness.task.approvals import MAX_REASON, Channel, Terms
+from tiny_harness.task.audit import AuditEntry, AuditEvent
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
+from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request, Response, Verdict
 from tiny_harness.task.states import CALL_MOVES, CallState, Overtaken
 from tiny_harness.task.timeline import TimelineEntry
-from tiny_harness.task.transcript import Outcome, ToolCall, ToolResult
+from tiny_harness.task.transcript import JsonObject, Outcome, ToolCall, ToolResult
+from tiny_harness.task.waiting import Waiting, moment
 
 OUTCOME_UNKNOWN = (
     "Outcome unknown: the call was interrupted and may or may not have taken effect. "
@@ -26,6 +32,10 @@ class Call(BaseModel):
     """The tool's own name, where the model was given another."""
     entry: TimelineEntry
     state: CallState = CallState.PENDING
+    edited: JsonObject | None = None
+    """The arguments that an approver put in place of the model's."""
+    bound: JsonObject = Field(default_factory=JsonObject)
+    """The arguments that were filled in from the user."""
 
     key: str
     """Its idempotency key."""
@@ -39,13 +49,20 @@ class Call(BaseModel):
     """Counts replies and pushes, so that one that arrives while the runner has the call is not missed."""
 
     request: Request | None = None
+    terms: Terms | None = None
+    """Of a request for approval that is this agent's own, unless release 0.1 made it."""
     response: Response | None = None
+    responder: Participant | None = None
     verdicts: dict[str, Verdict] = Field(default_factory=dict[str, Verdict])
     """How each of its requests ended, by id."""
 
     delegation: DelegationRecord | None = None
     sub_task: SubTask | None = None
+    waiting: Waiting | None = None
+    """What its child waits for."""
     late_result: str | None = None
+
+    new_audit: list[AuditEntry] = Field(default_factory=list[AuditEntry], exclude=True)
 
     @property
     def is_open(self) -> bool:
@@ -62,23 +79,57 @@ class Call(BaseModel):
         return self.interrupted or self.state is CallState.RUNNING or self.entry.outcome == "unknown"
 
     @property
+    def arguments(self) -> str:
+        """JSON text, which may be invalid."""
+        return (
+            self.tool_call.arguments if self.edited is None else json.dumps(self.edited, ensure_ascii=False)
+        )
+
+    @property
+    def waits_for(self) -> Waiting | None:
+        """What holds it up, if that is out of the reporter's hands."""
+        if self.state is CallState.ASKING and self.terms and self.terms.by is not None:
+            return Waiting("approval", moment(self.terms.expires_at) if self.terms.expires_at else None)
+        return self.waiting
+
+    @property
+    def asks_reporter(self) -> bool:
+        return self.state is CallState.ASKING and not self.waits_for
+
+    @property
+    def has_expired(self) -> bool:
+        return self.state is CallState.ASKING and bool(self.terms and self.terms.has_expired)
+
+    @property
     def under_way(self) -> DelegationRecord:
         if self.delegation is None:
             raise Overtaken
         return self.delegation
 
-    def ask(self, request: Request | None) -> None:
+    def ask(self, request: Request | None, terms: Terms | None = None) -> None:
         """Say what the call now needs from a person, if anything. A response counts for one request only."""
         if request != self.request:
             self._move(CallState.ASKING if request else CallState.WAITING)
             self._close_request()
-            self.request = request
+            self.request, self.terms = request, terms
+            self._audit("requested")
 
-    def respond(self, response: Response) -> None:
-        self._move(CallState.WAITING if self.sub_task else CallState.PENDING)
-        self.response = response
-        self.verdicts[response.request_id or ""] = response.verdict
-        self.take_news()
+    def edit(self, arguments: JsonObject, by: Participant, via: Channel) -> None:
+        """Change the call that is being asked about. `arguments` include the bound ones."""
+        if not (self.request and self.state is CallState.ASKING):
+            raise Overtaken
+        self.request = replace(self.request, arguments=arguments)
+        self.edited = {name: value for name, value in arguments.items() if name not in self.bound}
+        self._audit("edited", by, via)
+
+    def respond(self, response: Response, by: Participant | None, via: Channel) -> None:
+        self._answer(response, response.verdict)
+        self.responder = by
+        self._audit("approved" if response.approved else "denied", by, via, response.text)
+
+    def expire(self) -> None:
+        self._answer(Response(approved=False, request_id=self.request and self.request.request_id), "expired")
+        self._audit("expired")
 
     def start(self, fingerprint: str, key: str, *, repeatable: bool) -> None:
         """Store this before the call is made. It is the one gate between the model and an effect."""
@@ -120,10 +171,14 @@ class Call(BaseModel):
         # That a later try failed says nothing of an earlier one that gave no answer.
         if outcome == "unknown" or (self.interrupted and outcome != "ok"):
             outcome, text = "unknown", f"{OUTCOME_UNKNOWN}\n{text}".strip()
+        if self.edited is not None:
+            text = f"An approver changed the arguments of this call to {self.arguments}.\n{text}"
         self.entry.outcome, self.entry.ended_at, self.interrupted = outcome, time.time(), False
         self._close_request()
-        # The transcript has the arguments and the result, so the row need not.
-        self.tool_call = ToolCall(self.tool_call.name, id=self.tool_call.id)
+        self.waiting = None
+        # The transcript has the arguments and the result. The row keeps them only for a settlement.
+        arguments = self.tool_call.arguments if outcome == "unknown" else "{}"
+        self.tool_call = ToolCall(self.tool_call.name, arguments, self.tool_call.id)
         if withdraw:
             self._move(CallState.WITHDRAWING)
             self.take_news()
@@ -141,9 +196,20 @@ class Call(BaseModel):
             raise Overtaken
         self._move(CallState.SETTLED)
         self.entry.settled, self.late_result = "ok", result
+        given: JsonValue = json.loads(self.arguments.strip() or "{}")
+        arguments = (given if isinstance(given, dict) else {}) | self.bound
+        self.new_audit.append(
+            AuditEntry(event="settled", call=self.number, tool=self.tool, arguments=arguments)
+        )
 
     def has_seen(self, child: ChildSnapshot) -> bool:
-        return child == (self.sub_task, self.entry.children, self.request, self.under_way.progress)
+        return child == (
+            self.sub_task,
+            self.entry.children,
+            self.request,
+            self.under_way.progress,
+            self.waiting,
+        )
 
     def note_child(self, child: ChildSnapshot) -> None:
         """A child that is known leaves no doubt about whether the request arrived."""
@@ -151,12 +217,38 @@ class Call(BaseModel):
             self._move(CallState.WAITING)
             self.wake_at = 0
         self.under_way.progress, self.interrupted = child.progress, False
-        self.sub_task, self.entry.children = child.sub_task, child.timeline
+        self.sub_task, self.entry.children, self.waiting = child.sub_task, child.timeline, child.waiting
+
+    def _answer(self, response: Response, verdict: Verdict) -> None:
+        if self.state is not CallState.ASKING:
+            raise Overtaken
+        self._move(CallState.WAITING if self.sub_task else CallState.PENDING)
+        self.response, self.verdicts[response.request_id or ""] = response, verdict
+        self.take_news()
 
     def _close_request(self) -> None:
-        if self.request:
+        if self.request and not self.response:
             self.verdicts.setdefault(self.request.request_id, "withdrawn")
-        self.request = self.response = None
+            self._audit("withdrawn")
+        self.request = self.terms = self.response = self.responder = None
+
+    def _audit(
+        self, event: AuditEvent, by: Participant | None = None, via: Channel | None = None, text: str = ""
+    ) -> None:
+        if (request := self.request) and request.type == "approval":
+            entry = AuditEntry(
+                event=event,
+                call=self.number,
+                tool=request.tool or self.tool,
+                arguments=request.arguments or {},
+                approval_id=request.request_id,
+                asked_by=request.asked_by,
+                approvers=self.terms.by if self.terms else None,
+                by=by.id if by else None,
+                via=via,
+                text=text[:MAX_REASON] or None,
+            )
+            self.new_audit.append(entry)
 
     def _move(self, state: CallState) -> None:
         if state not in CALL_MOVES.get(self.state, ()):

@@ -10,11 +10,13 @@ from pydantic import BaseModel, Field
 from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import Usage
+from tiny_harness.task.waiting import Waiting
 from tiny_harness.telemetry.spans import TraceIds
 
 _ANSWERED_SECONDS = 15
 _SLOWEST_CHECK_SECONDS = 300
 _SLOWEST_PARKED_CHECK_SECONDS = 3600
+_PUSHED_CHECK_SECONDS = 60
 
 
 class SubTask(BaseModel):
@@ -31,6 +33,7 @@ class ChildSnapshot(NamedTuple):
     timeline: list[TimelineEntry]
     request: Request | None
     progress: str
+    waiting: Waiting | None = None
 
 
 class PeerAddress(BaseModel):
@@ -91,7 +94,7 @@ class DelegationRecord(BaseModel):
     def note_success(self) -> None:
         self.failing_since = self.missing_since = None
 
-    def next_check(self, interval: float, *, parked: bool) -> float:
+    def next_check(self, interval: float, *, parked: bool, waiting: bool = False) -> float:
         """The seconds until we ask about the child again. The longer nothing happens, the less we ask."""
         now = time.time()
         quiet = now - (self.changed_at or now)
@@ -99,7 +102,9 @@ class DelegationRecord(BaseModel):
             return max(interval, min(quiet / 10, _SLOWEST_PARKED_CHECK_SECONDS))
         if self.failing_since:
             return max(min(interval, 1), min((now - self.failing_since) / 2, _SLOWEST_CHECK_SECONDS))
-        soonest = interval if self.push == "registered" else min(interval, max(0.2, quiet / 2))
+        if waiting and self.push == "registered":  # The check is only for a push that was lost.
+            return max(interval, _PUSHED_CHECK_SECONDS, min(quiet / 10, _SLOWEST_PARKED_CHECK_SECONDS))
+        soonest = interval if waiting or self.push == "registered" else min(interval, max(0.2, quiet / 2))
         return max(soonest, min(quiet / 10, _SLOWEST_CHECK_SECONDS))
 
 

@@ -32,6 +32,14 @@ def details(task: Task, first_call: int = 0) -> JsonObject:
     }
 
 
+def without_details(metadata: JsonObject) -> JsonObject:
+    """Only what the caller knows anyway."""
+    known = metadata.get(TASK_KEY)
+    return (
+        {TASK_KEY: {key: known[key] for key in ("goal", "participants")}} if isinstance(known, dict) else {}
+    )
+
+
 def first_shown(task: Task) -> int:
     """The first call that a status event lists."""
     return 0 if task.state.settled else max(0, task.call_count - _RECENT_CALLS)

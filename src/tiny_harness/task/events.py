@@ -8,6 +8,7 @@ from pydantic.dataclasses import dataclass
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task.waiting import Waiting
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Status:
     request: Request | None = None
     spoken: bool = False
     """The text is the agent's own words to the reporter, and not a note on its progress."""
+    waiting: Waiting | None = None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import time
 
+from tiny_harness.task.decisions import AlreadyDecided, expire_requests, too_late, verdict_of
 from tiny_harness.task.events import MessageReceived
 from tiny_harness.task.requests import Incoming, Request, Verdict, contradicts, read_reply
-from tiny_harness.task.states import CallState, Overtaken, State
+from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
 
 MAX_UNREAD = 20
@@ -16,16 +17,18 @@ class InboxFull(Exception):
     pass
 
 
-class AlreadyDecided(Exception):
-    """The reply goes against a decision that has been acted on."""
-
-
 def receive(task: Task, message: Incoming) -> None:
     """The task must have all its calls loaded, as the message may reply to any of them."""
-    verdict, request = _earlier_verdict(task, message), task.status.request
-    late = f"That request was already {verdict}, so your reply changed nothing."
+    showing = task.status.request
+    expire_requests(task)  # Its timer may be late.
+    verdict, request, waiting = (
+        _earlier_verdict(task, message, showing),
+        task.status.request,
+        task.status.waiting,
+    )
+    late = too_late(verdict) if verdict else ""
     if verdict and not request and contradicts(message, verdict):
-        raise AlreadyDecided(late)
+        raise AlreadyDecided(verdict)
     if task.state.terminal:
         raise Overtaken
     task.goal = task.goal or message.text[:1000]
@@ -34,6 +37,8 @@ def receive(task: Task, message: Incoming) -> None:
         task.show(request, f"{late} ")
     elif request:
         _respond(task, request, message)
+    elif waiting:
+        task.show_wait(waiting, f"{late or 'Only an approver can decide, so your reply changed nothing.'} ")
     elif verdict:
         task.say(late)
     elif len(task.inbox) < MAX_UNREAD:
@@ -43,12 +48,12 @@ def receive(task: Task, message: Incoming) -> None:
     task.owe_wake()
 
 
-def _earlier_verdict(task: Task, message: Incoming) -> Verdict | None:
-    """How the request that the message names has ended, unless it is being put again."""
-    named = message.reply and str(message.reply["request_id"])
-    if not named or (task.status.request and task.status.request.request_id == named):
+def _earlier_verdict(task: Task, message: Incoming, showing: Request | None) -> Verdict | None:
+    """How the request that the message is meant for has ended, unless it is being put again."""
+    meant = str(message.reply["request_id"]) if message.reply else showing and showing.request_id
+    if not meant or (task.status.request and task.status.request.request_id == meant):
         return None
-    return next((call.verdicts[named] for call in task.calls.values() if named in call.verdicts), None)
+    return verdict_of(task, meant)
 
 
 def _respond(task: Task, request: Request, message: Incoming) -> None:
@@ -56,8 +61,8 @@ def _respond(task: Task, request: Request, message: Incoming) -> None:
     if is_approval and not message.reply and time.time() < task.replaced_at + READING_SECONDS:
         task.show(request, "This is a new request, so your reply did not count for it. ")
     elif response := read_reply(request, message):
-        asking = (call for call in task.open_calls if call.state is CallState.ASKING)
-        next(call for call in asking if call.request == request).respond(response)
+        asking = (call for call in task.open_calls if call.asks_reporter)
+        next(call for call in asking if call.request == request).respond(response, task.user, "reply")
         task.move(State.WORKING)
     else:
         cure = "A call is approved as it stands, by a yes with nothing added. " if is_approval else ""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
 from tiny_harness.task.delegation import ChildSnapshot
 from tiny_harness.task.requests import Request, Response
@@ -103,14 +104,14 @@ def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
     begin_step(task)
 
 
-def ask(task: Task, number: int, request: Request | None) -> None:
-    task.call(number).ask(request)
-    task.show_next_request()
+def ask(task: Task, number: int, request: Request | None, terms: Terms | None = None) -> None:
+    task.call(number).ask(request, terms)
+    task.update_status()
 
 
 def finish_call(task: Task, number: int, outcome: Outcome, text: str) -> None:
     task.resolve(task.call(number), outcome, text)
-    if not task.show_next_request():
+    if not task.update_status():
         task.report()
     begin_step(task)
 
@@ -136,7 +137,7 @@ def follow_child(task: Task, number: int, child: ChildSnapshot) -> None:
     call.note_child(child)
     if not task.state.terminal:
         call.ask(child.request)
-        if not task.show_next_request():
+        if not task.update_status():
             task.report(news and f"{record.peer}: {news}")
 
 
@@ -182,8 +183,7 @@ def _take_silence(task: Task, *, again: bool) -> None:
         task.was_silent = True
         task.record(UserMessage(GO_ON))
     elif all(call.entry.outcome == "ok" for call in task.step_calls):
-        names = ", ".join(dict.fromkeys(call.tool for call in task.step_calls))
-        task.record(reply := Reply(f"The model gave no answer, but its last calls succeeded: {names}."))
+        task.record(reply := Reply("The model gave no answer, but its last calls succeeded."))
         _answer(task, reply.text, streamed="")
     else:
         task.end(State.FAILED, _BAD_ENDINGS["done"])

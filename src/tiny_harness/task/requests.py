@@ -12,7 +12,7 @@ from tiny_harness.json_size import depth, punctuation
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.transcript import JsonObject
 
-Verdict = Literal["approved", "denied", "answered", "withdrawn"]
+Verdict = Literal["approved", "denied", "answered", "expired", "withdrawn"]
 MAX_NESTING = 30
 """Of an approval's arguments. Protobuf could not carry a task whose request nests deeper."""
 
@@ -92,6 +92,7 @@ def read_reply(request: Request, message: Incoming) -> Response | None:
     known = {**asdict(request), "options": list(request.options)}
     known["arguments"] = quote_large_numbers(request.arguments)
     said = {name: value for name, value in message.reply.items() if value not in (None, known.get(name))}
+    said.pop("asked_by", None)  # It may have been hidden from them.
     approved, text = said.pop("approved", None), said.pop("text", "")
     words = [each.strip() for each in (str(text), message.beside) if each.strip()]
     if request.type == "question":

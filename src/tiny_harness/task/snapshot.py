@@ -21,6 +21,7 @@ class Snapshot(NamedTuple):
     text: str
     """The answer so far."""
     weight: int
+    has_details: bool = True
 
     @classmethod
     def of(

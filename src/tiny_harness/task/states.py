@@ -2,7 +2,7 @@
 
 Invariants:
 - A task's terminal state has no way out, so a late result can never overwrite it.
-- Only a working task can complete or ask for input.
+- Only a working task can complete.
 - A task that is not terminal can always be canceled or fail.
 - A call that asks cannot start, and a call that has its outcome cannot start again.
 """
@@ -14,6 +14,8 @@ class State(StrEnum):
     SUBMITTED = "SUBMITTED"
     WORKING = "WORKING"
     INPUT_REQUIRED = "INPUT_REQUIRED"
+    AUTH_REQUIRED = "AUTH_REQUIRED"
+    """It waits for an approval that is not its caller's to give, here or at a peer."""
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
     CANCELED = "CANCELED"
@@ -25,16 +27,18 @@ class State(StrEnum):
 
     @property
     def settled(self) -> bool:
-        """Whether it is the caller's turn."""
-        return self.terminal or self is State.INPUT_REQUIRED
+        """Whether it has ended or waits for a person."""
+        return self.terminal or self in PARKED
 
 
+PARKED = {State.INPUT_REQUIRED, State.AUTH_REQUIRED}
 _ABORTED = {State.FAILED, State.CANCELED}
 
 MOVES = {
     State.SUBMITTED: {State.WORKING, State.REJECTED, *_ABORTED},
-    State.WORKING: {State.WORKING, State.INPUT_REQUIRED, State.COMPLETED, *_ABORTED},
-    State.INPUT_REQUIRED: {State.WORKING, State.INPUT_REQUIRED, *_ABORTED},
+    State.WORKING: {State.WORKING, State.COMPLETED, *PARKED, *_ABORTED},
+    State.INPUT_REQUIRED: {State.WORKING, *PARKED, *_ABORTED},
+    State.AUTH_REQUIRED: {State.WORKING, *PARKED, *_ABORTED},
 }
 
 
@@ -42,7 +46,7 @@ class CallState(StrEnum):
     PENDING = "pending"
     """Ready for the runner: the model has just made it, or its request has just been answered."""
     ASKING = "asking"
-    """It needs a person's reply: to its question, its approval, or its child's request."""
+    """It needs a person: for its question, its approval, or its child's request."""
     RUNNING = "running"
     """The task's owner is making it, so it may take effect at any moment."""
     WAITING = "waiting"

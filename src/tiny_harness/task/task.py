@@ -6,7 +6,7 @@ calls, events and transcript entries that the rule produced. So each rule is ato
 - Every state change obeys a table in `states`.
 - A task completes only with an empty inbox, so an acknowledged message is always read.
 - Only the newest attempt may start a step or a call, and a call takes only its first result.
-- One request shows at a time, and a response counts only for the one that is showing.
+- One request shows at a time, and a reply counts only for that one. A request for staff never shows.
 - Every call gets a result in the transcript, in the order of the calls, even if the task is cut short.
 """
 
@@ -16,6 +16,8 @@ from collections.abc import Collection
 from pydantic import BaseModel, Field
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.task.approvals import Audience
+from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, Status, StatusChanged, TextStreamed
@@ -23,6 +25,7 @@ from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
 from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage
+from tiny_harness.task.waiting import Waiting
 from tiny_harness.telemetry.spans import TraceIds
 
 ANONYMOUS = ""
@@ -149,8 +152,13 @@ class Task(BaseModel):
     @property
     def is_busy(self) -> bool:
         """Whether it will go on without a word from its reporter."""
-        working = any(call.state is not CallState.ASKING for call in self.open_calls)
+        working = any(call.state is not CallState.ASKING and not call.waiting for call in self.open_calls)
         return working or not self.state.settled
+
+    @property
+    def new_audit(self) -> list[AuditEntry]:
+        whose = {"agent": self.agent, "task_id": self.id, "user": self.user_id or None}
+        return [entry.model_copy(update=whose) for call in self.calls.values() for entry in call.new_audit]
 
     @property
     def usage(self) -> Usage:
@@ -167,6 +175,9 @@ class Task(BaseModel):
         times += [self.retry_at] if self.is_stepping else []
         times += [] if self.state.terminal else [self.budget.deadline_at]
         return min((max(0.0, at - time.time()) for at in times if at is not None), default=None)
+
+    def audience(self, by: tuple[str, ...] | None) -> Audience:
+        return Audience(by, self.user_id, self.reporter)
 
     def check_attempt(self, attempt: int) -> None:
         if attempt != self.attempt:
@@ -208,16 +219,21 @@ class Task(BaseModel):
         """Like `report`, for words that stay in the task's history."""
         self.move(State.WORKING, text, spoken=True)
 
-    def show_next_request(self) -> bool:
-        """Bring the status in line with what the calls ask, and say whether that changed it."""
+    def update_status(self) -> bool:
+        """Bring the status in line with what the calls ask or wait for, and say whether that changed it."""
         calls = self.open_calls
-        requests = [call.request for call in calls if call.request and call.state is CallState.ASKING]
+        requests = [call.request for call in calls if call.request and call.asks_reporter]
+        waits = [waiting for call in calls if (waiting := call.waits_for)]
         if self.status.request in requests:
             return False
         # The next request waits until the last response is acted on, so that a doubled "yes" meets none.
         if requests and not any(call.response for call in calls):
             self.show(requests[0])
-        elif self.state is State.INPUT_REQUIRED:
+        elif waits and len(waits) == len(calls):
+            if self.status.waiting == waits[0]:
+                return False
+            self.show_wait(waits[0])
+        elif self.status.request or self.status.waiting:
             self.move(State.WORKING)
         else:
             return False
@@ -231,14 +247,23 @@ class Task(BaseModel):
         options = f" ({' / '.join(request.options)})" if request.options else ""
         self.move(State.INPUT_REQUIRED, preface + asker + request.text + options, request)
 
+    def show_wait(self, waiting: Waiting, preface: str = "") -> None:
+        self.move(State.AUTH_REQUIRED, preface + waiting.text, waiting=waiting)
+
     # Writing down what happened.
 
     def move(
-        self, state: State, text: str = "", request: Request | None = None, *, spoken: bool = False
+        self,
+        state: State,
+        text: str = "",
+        request: Request | None = None,
+        *,
+        spoken: bool = False,
+        waiting: Waiting | None = None,
     ) -> None:
         if state not in MOVES.get(self.state, ()):
             raise Overtaken
-        self.status = Status(self.next_seq(), time.time(), state, text, request, spoken)
+        self.status = Status(self.next_seq(), time.time(), state, text, request, spoken, waiting)
         self.new_events.append(StatusChanged(self.seq, self.status, {}))
 
     def write(self, text: str, *, append: bool, last: bool = False) -> None:

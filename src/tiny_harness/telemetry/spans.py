@@ -58,6 +58,11 @@ class Call:
         metrics.token_usage.record(input_tokens, {**self.labels, names.TOKEN_TYPE: "input"})
         metrics.token_usage.record(output_tokens, {**self.labels, names.TOKEN_TYPE: "output"})
 
+    def approved(self, approval_id: str, by: str, *, edited: bool) -> None:
+        self._span.set_attributes(
+            {names.APPROVAL_ID: approval_id, names.APPROVAL_BY: by, names.APPROVAL_EDITED: edited}
+        )
+
     def outcome(self, outcome: str) -> None:
         self.labels[names.TOOL_OUTCOME] = outcome
         if outcome != "ok":
@@ -123,6 +128,29 @@ class Tracing:
         content = (names.TOOL_ARGUMENTS, names.TOOL_RESULT)
         with self._running(span, labels, content, metrics.tool_duration) as call:
             yield call
+
+    def audited(
+        self,
+        ids: TraceIds,
+        *,
+        event: str,
+        task_id: str,
+        tool: str,
+        approval_id: str | None,
+        by: str | None,
+        arguments: Callable[[], str],
+    ) -> None:
+        """An entry of the audit record, as a span of no length. The task's own is not open to take it."""
+        about = {names.AUDIT_EVENT: event, names.TASK_ID: task_id, names.TOOL_NAME: tool}
+        known = {
+            key: value for key, value in ((names.APPROVAL_ID, approval_id), (names.APPROVAL_BY, by)) if value
+        }
+        span = current_tracer().start_span(
+            f"audit {event}", as_parent(ids), attributes=self._agent | about | known
+        )
+        if self._capture and span.is_recording():
+            span.set_attribute(names.TOOL_ARGUMENTS, redact(arguments())[:MAX_CONTENT])
+        span.end()
 
     def begin_child(self, ids: TraceIds) -> TraceIds:
         """Ids for a delegation's span. Store them, and send them to the peer with `trace_headers`."""

@@ -12,14 +12,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tiny_harness import registry, wire
-from tiny_harness.concurrency import Threads, racing
+from tiny_harness import registry
+from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.store.database import StoreUnavailable
-from tiny_harness.task_service import MAX_ID_LENGTH, is_valid_id
+from tiny_harness.task.people import Participant
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.web.identity import Identity, Resolver
 from tiny_harness.web.limits import Caller, RateLimit, Refusal, Warnings, checked_weight, require_local_host
 from tiny_harness.web.shares import share_of
 from tiny_harness.web.state import CONTEXT, AgentState, RequestContext
@@ -27,11 +28,7 @@ from tiny_harness.web.transfer import Body, serve_timed
 
 log = get_logger(__name__)
 
-Resolver = Callable[[Request], str | Awaitable[str | None] | None]
 Endpoint = Callable[[Request], Awaitable[Response]]
-
-_RESOLVER_SECONDS = 30
-_RESOLVER_THREADS = 40
 
 
 class Gate:
@@ -45,8 +42,7 @@ class Gate:
     ) -> None:
         self._settings = settings
         self._agent = agent
-        self._resolver = resolver
-        self._threads = Threads(_RESOLVER_THREADS, _RESOLVER_SECONDS)
+        self._identity = Identity(settings.server, resolver)
         self._limits = limits
         self._rate = RateLimit(settings.server.rate_limit_per_minute)
         self._max_bytes = settings.server.max_request_bytes if limits else math.inf
@@ -81,49 +77,36 @@ class Gate:
         if self._is_local:
             require_local_host(request)
         body = Body(request, self._max_bytes)
-        participant = await self._identify(request, body)
+        participant = await self._identity.of(request, body)
         address = request.client.host if request.client else ""
-        caller = Caller("participant", participant) if participant else Caller("address", address)
+        caller = Caller("participant", participant.id) if participant else Caller("address", address)
+        limited, is_trusted = self._is_limited(participant), agent.tasks.trusts(participant)
+
+        def count_user(user: Participant | None) -> None:
+            nonlocal caller
+            if limited and is_trusted and self._is_limited(user):
+                caller = Caller("participant", user.id) if user else caller
+                self._rate.count(caller)
+
         try:
-            if limited := self._is_limited(participant):
+            if limited and not is_trusted:  # A trusted agent calls for many, and only its body says for whom.
                 self._rate.count(caller)
             share = until_sent.enter_context(share_of(caller, limited=limited))
             if content := await body.read(on_growth=share.hold):
                 await share.give_way()
                 share.hold(checked_weight(request, content))
-            return await _call(endpoint, request, body, RequestContext(agent, participant, share))
+            return await _call(endpoint, request, body, RequestContext(agent, participant, share, count_user))
         except Refusal as refusal:
             if refusal.response.status_code == 429:
                 self._warnings.warn(f"the {caller.kind} {caller.name}", refusal.message)
             raise
 
-    def _is_limited(self, participant: str | None) -> bool:
+    def _is_limited(self, participant: Participant | None) -> bool:
         """An agent of this process calls for many users, who were each counted where they came in."""
-        is_sibling = participant is not None and registry.url_of(participant) is not None
-        return self._limits and not is_sibling and participant not in self._settings.server.rate_limit_exempt
-
-    async def _identify(self, request: Request, body: Body) -> str | None:
-        if self._resolver is None:
-            participant = request.headers.get(wire.PARTICIPANT_HEADER, "").strip()
-            if not is_valid_id(participant):
-                raise Refusal(
-                    400, f"{wire.PARTICIPANT_HEADER} must be at most {MAX_ID_LENGTH} printable characters."
-                )
-            return participant or None
-        try:
-            with anyio.fail_after(_RESOLVER_SECONDS):
-                participant = await self._threads.run(
-                    partial(self._resolver, Request(request.scope, body.replay))
-                )
-            if participant is None or (isinstance(participant, str) and is_valid_id(participant)):
-                return participant or None
-            raise TypeError(
-                f"A resolver returns None or a str of at most {MAX_ID_LENGTH} printable characters."
-            )
-        except Exception:
-            body.refuse_if_cut_short()  # A resolver may read it, and then this is the caller's fault.
-            log.exception("the participant resolver raised")
-            raise Refusal(500, "Internal error") from None
+        exempt = self._settings.server.rate_limit_exempt
+        return self._limits and not (
+            participant and (registry.url_of(participant.id) or participant.id in exempt)
+        )
 
 
 async def _call(endpoint: Endpoint, request: Request, body: Body, context: RequestContext) -> Response:

@@ -15,6 +15,7 @@ from google.protobuf.message import Message as Proto
 from starlette.requests import Request
 
 from tiny_harness import wire
+from tiny_harness.config.values import is_valid_id
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.queries import Filter
 from tiny_harness.store.rows import UnknownTask
@@ -23,7 +24,7 @@ from tiny_harness.store.webhooks import MAX_WEBHOOKS, TooManyWebhooks, Webhook
 from tiny_harness.task.events import StatusChanged, TextStreamed
 from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.task import Task
-from tiny_harness.task_service import TaskEnded, is_valid_id
+from tiny_harness.task_service import TaskEnded
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.web.card import VERSIONS
 from tiny_harness.web.intake import VERSION, accept, checked_webhook, require_fields
@@ -77,7 +78,8 @@ class Handler(RequestHandler):
         with _operation(params, context) as caller:
             length, wait = _history_length(params.configuration), not params.configuration.return_immediately
             task = await accept(caller, params, context.state["headers"])
-            return await _receipt(caller, await caller.agent.tasks.outcome(task, wait=wait, history=length))
+            outcome = await caller.agent.tasks.outcome(caller.participant, task, wait=wait, history=length)
+            return await _receipt(caller, outcome)
 
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: Context
@@ -85,7 +87,9 @@ class Handler(RequestHandler):
         with _operation(params, context) as caller:
             length = _history_length(params.configuration)
             task = await accept(caller, params, context.state["headers"])
-            following = caller.agent.tasks.follow(task, lambda state: state.settled, history=length)
+            following = caller.agent.tasks.follow(
+                caller.participant, task, lambda state: state.settled, history=length
+            )
             async with aclosing(following) as events:
                 async for event in events:
                     yield (
@@ -99,7 +103,9 @@ class Handler(RequestHandler):
             task = await caller.agent.tasks.get(caller.participant, params.id)
             if task.state.terminal:
                 raise errors.UnsupportedOperationError(f"The task is {task.state}. Read it with GetTask.")
-            following = caller.agent.tasks.follow(task, lambda state: state.terminal, history=None)
+            following = caller.agent.tasks.follow(
+                caller.participant, task, lambda state: state.terminal, history=None
+            )
             async with aclosing(following) as events:
                 async with caller.share.reads:
                     event = await anext(events)
@@ -112,20 +118,18 @@ class Handler(RequestHandler):
             length = _history_length(params)
             async with caller.share.reads:
                 task = await caller.agent.tasks.get(caller.participant, params.id)
-                snapshot = await caller.agent.tasks.snapshot(task, history=length)
+                snapshot = await caller.agent.tasks.snapshot(caller.participant, task, history=length)
             return await _shown(caller, snapshot)
 
     async def on_list_tasks(self, params: a2a.ListTasksRequest, context: Context) -> a2a.ListTasksResponse:
         with _operation(params, context) as caller:
             size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
             paging.validate_page_size(size)
-            length, only, before = (
-                _history_length(params),
-                _filter(caller, params),
-                _cursor(params.page_token),
-            )
+            length, only, before = _history_length(params), _filter(params), _cursor(params.page_token)
             async with caller.share.reads:
-                found = await caller.agent.tasks.listing(only, size, before, history=length)
+                found = await caller.agent.tasks.listing(
+                    caller.participant, only, size, before, history=length
+                )
             tasks = await _converted(caller, found.snapshots, found.weight)
             page = a2a.ListTasksResponse(page_size=size, total_size=found.total, tasks=tasks)
             if found.has_more:
@@ -143,7 +147,8 @@ class Handler(RequestHandler):
                 task = await caller.agent.tasks.cancel(caller.participant, params.id)
             except TaskEnded as ended:
                 raise errors.TaskNotCancelableError(f"The task is already {ended.state}.") from None
-            return await _receipt(caller, await caller.agent.tasks.snapshot(task, history=None))
+            snapshot = await caller.agent.tasks.snapshot(caller.participant, task, history=None)
+            return await _receipt(caller, snapshot)
 
     async def on_create_task_push_notification_config(
         self, params: PushConfig, context: Context
@@ -215,14 +220,14 @@ def _update(task: Task, event: StatusChanged | TextStreamed) -> Event:
     return wire.status_to_wire(task.id, task.context_id, event)
 
 
-def _filter(caller: RequestContext, params: a2a.ListTasksRequest) -> Filter:
+def _filter(params: a2a.ListTasksRequest) -> Filter:
     if params.status not in a2a.TaskState.values():
         raise errors.InvalidParamsError("The status is not a task state.")
     since = (
         params.status_timestamp_after.ToMicroseconds() if params.HasField("status_timestamp_after") else None
     )
     state = wire.state_name(params.status) if params.status else None
-    return Filter(caller.participant, params.context_id, state, since)
+    return Filter(context_id=params.context_id, state=state, since=since)
 
 
 def _cursor(token: str) -> tuple[int, str] | None:

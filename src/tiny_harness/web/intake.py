@@ -11,22 +11,20 @@ from google.protobuf.json_format import SerializeToJsonError
 from google.protobuf.message import Message as Proto
 
 from tiny_harness import wire
+from tiny_harness.config.values import MAX_ID_LENGTH, is_valid_id
 from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task.budget import Lineage
-from tiny_harness.task.messages import MAX_UNREAD, AlreadyDecided, InboxFull
+from tiny_harness.task.decisions import AlreadyDecided
+from tiny_harness.task.messages import MAX_UNREAD, InboxFull
+from tiny_harness.task.people import USER_KEY, Participant
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Task
-from tiny_harness.task_service import (
-    MAX_ID_LENGTH,
-    Envelope,
-    NoParticipant,
-    TaskEnded,
-    WrongContext,
-    is_valid_id,
-)
+from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task_service import Envelope, NoParticipant, NotACaller, TaskEnded, WrongContext
 from tiny_harness.telemetry.spans import begin_trace
 from tiny_harness.web.card import MEDIA_TYPES
+from tiny_harness.web.limits import Refusal
 from tiny_harness.web.state import AgentState, RequestContext
 
 MAX_PARTS = 100
@@ -52,8 +50,7 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
     message, tasks, webhook = request.message, caller.agent.tasks, None
     await caller.share.give_way()
     incoming = _incoming(message)
-    metadata = incoming.original.get("metadata")
-    lineage = wire.parse(wire.LINEAGE, metadata.get(wire.LINEAGE_KEY)) if isinstance(metadata, dict) else None
+    metadata = found if isinstance(found := incoming.original.get("metadata"), dict) else {}
     task_id = message.task_id or str(uuid4())
     if request.configuration.HasField("task_push_notification_config"):
         config = request.configuration.task_push_notification_config
@@ -62,11 +59,17 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
     try:
         if message.task_id:
             return await tasks.reply(envelope, incoming)
-        return await tasks.open(envelope, incoming, lineage or Lineage(), begin_trace(headers))
+        lineage = wire.parse(wire.LINEAGE, metadata.get(wire.LINEAGE_KEY)) or Lineage()
+        caller.count_user(user := _user(caller, metadata))
+        return await tasks.open(envelope, incoming, user, lineage, begin_trace(headers))
     except NoParticipant:
         raise InvalidParamsError(
-            f"The request names no participant. Log in, or send the {wire.PARTICIPANT_HEADER} header "
-            "where this service has no login."
+            "The request names no participant. Log in, or send the "
+            f"{caller.agent.settings.server.participant_header} header where this service has no login."
+        ) from None
+    except NotACaller:
+        raise Refusal(
+            403, "This agent takes no tasks from you. Its [server] callers lists who may call."
         ) from None
     except WrongContext:
         raise InvalidParamsError("The contextId is not that of the task. Leave it out.") from None
@@ -97,6 +100,16 @@ async def checked_webhook(
         pass  # The name may resolve later, and every delivery checks it again.
     legacy = headers[VERSION] == "0.3"  # There, a task has one default config, which goes by the task's id.
     return Webhook(config.id or (task_id if legacy else str(uuid4())), *values, legacy=legacy)
+
+
+def _user(caller: RequestContext, metadata: JsonObject) -> Participant | None:
+    if USER_KEY not in metadata or not caller.agent.tasks.trusts(caller.participant):
+        return caller.participant
+    if (user := wire.parse(wire.USER, metadata[USER_KEY])) or metadata[USER_KEY] is None:
+        return user
+    raise InvalidParamsError(
+        f'The metadata "{USER_KEY}" must be null, or have "id", and maybe "roles" and "claims".'
+    )
 
 
 def _incoming(message: a2a.Message) -> Incoming:

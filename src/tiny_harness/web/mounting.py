@@ -11,7 +11,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.errors import ConfigError
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.web.gate import Resolver
+from tiny_harness.web.identity import Resolver
 from tiny_harness.web.routes import RouteOptions, agent_routes
 from tiny_harness.web.state import AgentState
 
@@ -71,8 +71,9 @@ class Mounting:
         if not self._has_resolver and not is_loopback(base.hostname or ""):
             log.warning(
                 "served at %s without a participant resolver: whoever reaches it can name any participant in "
-                "X-Participant-Id. Pass participant=, or put a gateway in front that sets the header.",
+                "%s. Pass participant=, or put a gateway in front that sets the header.",
                 base.netloc,
+                self._settings.server.participant_header,
             )
         for peer in self._settings.agents:
             is_sibling = peer.url is None or urlsplit(peer.url).netloc == base.netloc

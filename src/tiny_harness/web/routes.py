@@ -16,9 +16,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tiny_harness import wire
 from tiny_harness.config import Settings
 from tiny_harness.store.rows import UnknownTask
+from tiny_harness.web.approvals import approval_routes
 from tiny_harness.web.bindings import protocol_routes
 from tiny_harness.web.console import console_routes
-from tiny_harness.web.gate import Endpoint, Gate, Resolver
+from tiny_harness.web.gate import Endpoint, Gate
+from tiny_harness.web.identity import Resolver
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.state import CONTEXT, AgentState
 
@@ -58,7 +60,11 @@ def agent_routes(
     options: RouteOptions,
     card_name: str,
 ) -> list[Route]:
-    routes = [Route(AGENT_CARD_WELL_KNOWN_PATH, _card, name=card_name), *protocol_routes()]
+    routes = [
+        Route(AGENT_CARD_WELL_KNOWN_PATH, _card, name=card_name),
+        *protocol_routes(),
+        *approval_routes(),
+    ]
     if options.monitor:
         routes.append(Route("/_monitor", _monitor))
     if options.push:

@@ -1,6 +1,7 @@
 """What a request needs of a running agent."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from a2a.types import AgentCard
@@ -8,6 +9,7 @@ from a2a.types import AgentCard
 from tiny_harness.config import Settings
 from tiny_harness.durable.temporal import Temporal
 from tiny_harness.store.store import Store
+from tiny_harness.task.people import Participant
 from tiny_harness.task_service import TaskService
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.listeners import Listeners
@@ -30,8 +32,10 @@ class RequestContext:
     """One request: to which agent, and from whom. The gate leaves it in the ASGI scope."""
 
     agent: AgentState
-    participant: str | None
+    participant: Participant | None
     share: Share
+    count_user: Callable[[Participant | None], None]
+    """Counts a trusted agent's new task against the rate of its user. Raises Refusal."""
     refusal: Refusal | None = None
     """The gate answers with this in place of the SDK's error, which could not be a 429."""
 

@@ -175,7 +175,7 @@ class ChatApp(App[None]):
         current = self._current
         await self._choices.show(current and current.request)
         hint = "Reply, or press Tab to choose" if self._choices.children else "Reply"
-        self._input.placeholder = hint if current and current.waiting else "Message"
+        self._input.placeholder = hint if current and current.needs_reply else "Message"
         self.refresh_bindings()
 
     def _start(self, job: Callable[[], Awaitable[None]], turn: ChatTurn | None = None) -> None:
@@ -193,5 +193,5 @@ class ChatApp(App[None]):
 def _summary(newest_first: Sequence[ChatTurn]) -> tuple[str, str]:
     last = newest_first[0]
     when = datetime.fromtimestamp(last.task.status.timestamp.seconds).strftime("%d %b %H:%M")
-    state = "needs your reply" if any(turn.waiting for turn in newest_first) else last.state.lower()
+    state = "needs your reply" if any(turn.needs_reply for turn in newest_first) else last.state.lower()
     return " ".join(newest_first[-1].goal.split()), f"{when}, {state}"

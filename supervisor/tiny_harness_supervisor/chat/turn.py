@@ -17,7 +17,7 @@ class ChatTurn(RemoteTask):
 
     @property
     def running(self) -> bool:
-        return not self.ended and not self.waiting
+        return not self.ended and not self.needs_reply
 
     @property
     def status_text(self) -> str:

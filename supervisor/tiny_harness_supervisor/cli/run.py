@@ -11,7 +11,7 @@ from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
 
 if TYPE_CHECKING:
-    from tiny_harness.web.gate import Resolver
+    from tiny_harness.web.identity import Resolver
 
 
 def supervise(

@@ -86,7 +86,7 @@ def send(
         try:
             agent = runner.run(connect())
             runner.run(agent.send(message, turn, printer.update))
-            while turn.waiting:
+            while turn.needs_reply:
                 printer.tell(turn.status_text)
                 if not (reply := _prompt(turn)):
                     break
@@ -99,7 +99,7 @@ def send(
             runner.run(http.aclose())
 
     printer.finish(turn)
-    if turn.waiting:
+    if turn.needs_reply:
         who = ["--participant", participant] if participant else []
         which = ["--request", turn.request.request_id] if turn.request else []
         command = shlex.join(["tiny-harness", "send", agent.url, *who, *which, "--task", turn.task.id])

@@ -126,7 +126,7 @@ async def test_rules_match_own_and_qualified_names():
     async with open_toolbox(Settings(tools=rules), [order], [Plugin("till", tools=[refund])]) as toolbox:
         assert offered(toolbox) == ["refund"]
         assert toolbox.find("order") is None
-        assert toolbox.find("refund").needs_approval and toolbox.find("refund").idempotent
+        assert toolbox.find("refund").rules and toolbox.find("refund").idempotent
     async with open_toolbox(Settings(tools={"allow": []}), [order]) as toolbox:
         assert offered(toolbox) == []
 

@@ -20,6 +20,11 @@ _MAX_PROBLEMS = 5
 
 def parse_arguments(text: str, schema: JsonObject) -> JsonObject:
     """The arguments as an object, or a `ToolError` that tells the model what to correct."""
+    check_arguments(arguments := read_arguments(text), schema)
+    return arguments
+
+
+def read_arguments(text: str) -> JsonObject:
     try:
         arguments: JsonValue = from_json(text.strip() or "{}", allow_inf_nan=False)
         json.dumps(arguments, allow_nan=False)  # 1e400 has just been read as infinity.
@@ -29,9 +34,12 @@ def parse_arguments(text: str, schema: JsonObject) -> JsonObject:
         arguments = {}
     if not isinstance(arguments, dict):
         raise invalid_arguments(["they must be one JSON object"])
-    if problems := _problems(arguments, schema):
-        raise invalid_arguments(problems)
     return arguments
+
+
+def check_arguments(arguments: JsonObject, schema: JsonObject) -> None:
+    if problems := schema_problems(arguments, schema):
+        raise invalid_arguments(problems)
 
 
 def invalid_arguments(problems: list[str]) -> ToolError:
@@ -41,7 +49,7 @@ def invalid_arguments(problems: list[str]) -> ToolError:
     return ToolError(f"The tool did not run. Correct the arguments and call it again: {listed}")
 
 
-def _problems(arguments: JsonObject, schema: JsonObject) -> list[str]:
+def schema_problems(arguments: JsonObject, schema: JsonObject) -> list[str]:
     try:
         # With no registry of its own, jsonschema would fetch any URL that a server puts in a $ref.
         validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())

@@ -1,12 +1,9 @@
-"""Where an agent's tools come from, and which of them it holds."""
+"""Where an agent's tools come from."""
 
 import importlib
 import tempfile
-from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import anyio
@@ -16,16 +13,13 @@ from anyio.abc import TaskGroup
 from tiny_harness.agent.plugins.folders import PluginFolder, read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function, function_tool
+from tiny_harness.agent.tools.rules import held
 from tiny_harness.agent.tools.tool import Tool, ToolUnavailable
 from tiny_harness.concurrency import Threads
 from tiny_harness.config.imports import import_object
 from tiny_harness.config.settings import McpSettings, Settings
-from tiny_harness.config.spelling import closest
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
-from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import add_secrets, redact
-
-logger = get_logger(__name__)
 
 
 async def held_tools(settings: Settings) -> list[Tool]:
@@ -41,7 +35,7 @@ async def held_tools(settings: Settings) -> list[Tool]:
         folders = await anyio.to_thread.run_sync(read_plugin_folders, settings, Path(data))
         local = python_tools(settings, (), (), Threads(1, settings.tools.timeout))
         async with server_tools(settings, folders) as remote:
-            return held(settings, [*local, *remote])
+            return held(settings, [*local, *remote]).tools
 
 
 def python_tools(
@@ -102,43 +96,3 @@ async def _launch(servers: Mapping[str, McpSettings], settings: Settings, tasks:
     if failures:
         raise HarnessError("\n".join(failures))
     return tools
-
-
-def held(settings: Settings, found: Sequence[Tool]) -> list[Tool]:
-    """Applies `allow`, `approve` and `idempotent`. A typo in them must not pass for a rule that holds."""
-    rules = settings.tools
-    problems = [
-        f"{settings.label}: two tools are named {name}. Rename one of them."
-        for name, count in Counter(tool.qualified_name for tool in found).items()
-        if count > 1
-    ]
-    problems += _unmatched(settings, "allow", rules.allow or (), found)
-    problems += _unmatched(settings, "approve", rules.approve, found)
-    if problems:
-        raise ConfigError(*problems)
-    for problem in _unmatched(settings, "idempotent", rules.idempotent, found):
-        logger.warning("%s", problem)
-    return [
-        replace(
-            tool,
-            idempotent=tool.idempotent or _matches(tool, rules.idempotent),
-            needs_approval=_matches(tool, rules.approve),
-        )
-        for tool in found
-        if rules.allow is None or _matches(tool, rules.allow)
-    ]
-
-
-def _matches(tool: Tool, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, each) for each in patterns for name in (tool.name, tool.qualified_name))
-
-
-def _unmatched(settings: Settings, key: str, patterns: Iterable[str], found: Sequence[Tool]) -> list[str]:
-    names = sorted(tool.qualified_name for tool in found)
-    problems: list[str] = []
-    for pattern in patterns:
-        if not any(_matches(tool, [pattern]) for tool in found):
-            close = closest(pattern, [*names, *(tool.name for tool in found)])
-            cure = f'Did you mean "{close}"?' if close else f"It can name: {', '.join(names) or 'nothing'}."
-            problems.append(f'{settings.label}: [tools] {key} has "{pattern}", which matches no tool. {cure}')
-    return problems

@@ -1,8 +1,10 @@
 """One tool, one use of it, and the ways in which a use can fail."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
+from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject
 
@@ -23,6 +25,12 @@ class ToolUse:
 
 
 @dataclass(frozen=True)
+class Rule:
+    settings: ApprovalRule
+    when: Callable[[ToolUse], object] | None = None
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     description: str
@@ -32,15 +40,22 @@ class Tool:
     source: str | None = None
     """The MCP server or the plugin that provides it."""
     idempotent: bool = False
-    needs_approval: bool = False
+    bound: Mapping[str, str] = field(default_factory=dict[str, str])
+    """Its parameters that are filled in, each with the source of its value."""
     trusted: bool = False
     """Its results are the operator's own instructions (a skill), so they are not marked as data."""
     blocking: bool = False
     """It needs a thread."""
 
+    rules: tuple[Rule, ...] = ()
+    """The approval rules that name it, in order."""
+
     @property
     def qualified_name(self) -> str:
         return f"{self.source}.{self.name}" if self.source else self.name
+
+    def matches(self, pattern: str) -> bool:
+        return fnmatchcase(self.name, pattern) or fnmatchcase(self.qualified_name, pattern)
 
 
 class ToolError(Exception):

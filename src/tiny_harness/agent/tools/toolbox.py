@@ -13,12 +13,15 @@ from tiny_harness.agent.models.protocol import ToolSpec
 from tiny_harness.agent.plugins.folders import read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.plugins.skills import skill_instructions, skill_tools
+from tiny_harness.agent.tools.binding import shown_schema
 from tiny_harness.agent.tools.functions import Function
 from tiny_harness.agent.tools.lost_answers import is_lost_answer
-from tiny_harness.agent.tools.portable import by_portable_name, portable_schema
-from tiny_harness.agent.tools.sources import held, python_tools, server_tools
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolDenied, ToolError, ToolUse
+from tiny_harness.agent.tools.portable import by_portable_name
+from tiny_harness.agent.tools.rules import held
+from tiny_harness.agent.tools.sources import python_tools, server_tools
+from tiny_harness.agent.tools.tool import OutcomeUnknown, Rule, Tool, ToolDenied, ToolError, ToolUse
 from tiny_harness.concurrency import FairSlots, OutOfTime, Threads
+from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.config.settings import Settings
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import redact_result
@@ -31,15 +34,21 @@ _HOOK_THREADS = 16
 
 class Toolbox:
     def __init__(
-        self, tools: Mapping[str, Tool], instructions: str, plugins: Sequence[Plugin], threads: Threads
+        self,
+        tools: Mapping[str, Tool],
+        delegation_rules: Mapping[str, Sequence[Rule]],
+        instructions: str,
+        plugins: Sequence[Plugin],
+        threads: Threads,
     ) -> None:
         self._tools = tools
+        self.delegation_rules = delegation_rules
         self._plugins = plugins
         self._threads = threads
         self.thread_slots = FairSlots(TOOL_THREADS)
         self.instructions = instructions
         self.specs: Sequence[ToolSpec] = [
-            ToolSpec(name, tool.description, portable_schema(tool.parameters)) for name, tool in tools.items()
+            ToolSpec(name, tool.description, shown_schema(tool)) for name, tool in tools.items()
         ]
 
     def find(self, model_name: str) -> Tool | None:
@@ -62,6 +71,22 @@ class Toolbox:
                 raise ToolDenied(
                     redact_result(f"The tool did not run. {plugin.name} refused the call: {reason}")
                 )
+
+    async def rule_for(self, rules: Sequence[Rule], use: ToolUse) -> ApprovalRule | None:
+        """The first that matches. Only a plain False from its `when` lets a call past a rule."""
+        for rule in rules:
+            try:
+                answer = (
+                    await self._threads.run(partial(rule.when, copy.deepcopy(use))) if rule.when else True
+                )
+            except Exception:
+                logger.exception("%s failed, so the call needs approval", rule.settings.when)
+                answer = True
+            if not isinstance(answer, bool):
+                logger.warning("%s returned no bool, so the call needs approval", rule.settings.when)
+            if answer is not False:
+                return rule.settings
+        return None
 
     async def run(self, tool: Tool, use: ToolUse) -> str:
         """The tool's result after the `after_tool` hooks. Every failure is a `ToolError`."""
@@ -117,5 +142,6 @@ async def open_toolbox(
     ]
     local = python_tools(settings, functions, plugins, threads)
     async with server_tools(settings, folders) as remote:
-        tools = by_portable_name(held(settings, [*local, *remote]), [*reserved, *loaders]) | loaders
-        yield Toolbox(tools, "\n\n".join(filter(None, instructions)), plugins, threads)
+        own = held(settings, [*local, *remote])
+        tools = by_portable_name(own.tools, [*reserved, *loaders]) | loaders
+        yield Toolbox(tools, own.delegation_rules, "\n\n".join(filter(None, instructions)), plugins, threads)

@@ -1,0 +1,60 @@
+"""Deciding an approval, for the route and for the command alike."""
+
+from contextlib import suppress
+
+from tiny_harness.agent.tools.arguments import schema_problems
+from tiny_harness.config import Settings
+from tiny_harness.config.values import is_valid_id
+from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.store.rows import UnknownTask
+from tiny_harness.store.store import Store
+from tiny_harness.task import decisions
+from tiny_harness.task.approvals import Channel, Decision
+from tiny_harness.task.people import Participant
+from tiny_harness.task.task import Task
+
+
+class UnknownApproval(Exception):
+    """There is no such request, or it is not the caller's to decide."""
+
+
+class OwnRequest(UnknownApproval):
+    pass
+
+
+async def decide(store: Store, approval_id: str, decision: Decision, by: Participant, via: Channel) -> Task:
+    """Dispatch the task afterwards. Raises UnknownApproval, AlreadyDecided or BadEdit."""
+    if not (is_valid_id(approval_id) and (found := await store.approvals.find(approval_id))):
+        raise UnknownApproval
+    approval, audience = found
+    if audience.is_own(by):
+        raise OwnRequest
+    # Whoever can run the command can write to the store, so no list of people would hold them back.
+    if via != "command" and not audience.admits(by):
+        raise UnknownApproval
+
+    def take(task: Task) -> None:
+        call = decisions.decide(task, approval_id, decision, by, via)
+        schema = call.terms and call.terms.parameters
+        if call.edited is not None and schema and (problems := schema_problems(call.edited, schema)):
+            raise decisions.BadEdit(f"The tool does not take those arguments: {'; '.join(problems):.500}")
+
+    try:
+        return await store.change(approval.task_id, take)
+    except UnknownTask:
+        raise UnknownApproval from None
+
+
+async def recheck_requests(settings: Settings, store: Store, dispatcher: Dispatcher) -> None:
+    """Have each request whose rule was edited looked at again, so that it reaches today's approvers."""
+
+    def wake(task: Task) -> None:
+        for call in task.open_calls:
+            if call.terms:
+                call.take_news()
+        task.owe_wake()
+
+    for task_id in await store.approvals.tasks_under_other_rules([r.digest for r in settings.tools.approval]):
+        await dispatcher.room()
+        with suppress(UnknownTask):
+            dispatcher.dispatch(await store.change(task_id, wake, all_calls=False))
