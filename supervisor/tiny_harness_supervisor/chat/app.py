@@ -193,5 +193,10 @@ class ChatApp(App[None]):
 def _summary(newest_first: Sequence[ChatTurn]) -> tuple[str, str]:
     last = newest_first[0]
     when = datetime.fromtimestamp(last.task.status.timestamp.seconds).strftime("%d %b %H:%M")
-    state = "needs your reply" if any(turn.needs_reply for turn in newest_first) else last.state.lower()
+    if any(turn.needs_reply for turn in newest_first):
+        state = "needs your reply"
+    elif waiting := next((turn.waiting for turn in newest_first if turn.waiting), None):
+        state = "waiting for an approver" if waiting.reason == "approval" else "waiting"
+    else:
+        state = last.state.lower()
     return " ".join(newest_first[-1].goal.split()), f"{when}, {state}"

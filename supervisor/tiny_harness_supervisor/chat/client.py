@@ -112,7 +112,7 @@ class RemoteAgent:
         return cls(http, url, card)
 
     async def send(self, message: a2a.Message, turn: ChatTurn, on_change: OnChange) -> None:
-        """Send, then follow the task until it ends or needs a reply."""
+        """Send, then follow the task for as long as `turn.running`."""
         accepted = False
 
         async def on_event(turn: ChatTurn) -> None:
@@ -132,7 +132,7 @@ class RemoteAgent:
         await self.follow(turn, on_change)
 
     async def follow(self, turn: ChatTurn, on_change: OnChange) -> None:
-        """Until the task ends or needs a reply. Gives up on an agent that is away for too long."""
+        """For as long as `turn.running`. Gives up on an agent that is away for too long."""
         lost_at = 0.0
         while turn.running:
             try:
@@ -179,7 +179,7 @@ async def _consume(events: AsyncIterator[a2a.StreamResponse], turn: ChatTurn, on
         turn.apply(event)
         await on_change(turn)
         # The stream of a reply may open with the task as it was, still waiting for that reply.
-        if event.HasField("status_update") and not turn.running:
+        if not turn.running and (event.HasField("status_update") or turn.waiting):
             return
 
 

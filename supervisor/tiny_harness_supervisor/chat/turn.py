@@ -15,9 +15,14 @@ _OUTCOMES = {"ok": "done", "error": "failed", "denied": "denied", "unknown": "OU
 class ChatTurn(RemoteTask):
     reconnecting = False
 
+    def __init__(self, task: a2a.Task | None = None, *, stops_at_wait: bool = False) -> None:
+        super().__init__(task)
+        self._stops_at_wait = stops_at_wait
+
     @property
     def running(self) -> bool:
-        return not self.ended and not self.needs_reply
+        """Whether there is more to follow. A wait may last for days, so a command does not sit through it."""
+        return not (self.ended or self.needs_reply or (self._stops_at_wait and self.waiting))
 
     @property
     def status_text(self) -> str:

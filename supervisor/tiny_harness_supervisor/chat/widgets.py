@@ -62,7 +62,7 @@ class TurnView(VerticalGroup):
         _fill(self._steps, steps)
         _fill(self._exchange, exchange)
         _fill(self._status, [plain(self._status_text())])
-        self._status.set_classes(turn.state.lower())
+        self._status.set_classes("waiting" if turn.waiting else turn.state.lower())
 
         answer, shown = printable(turn.answer), self._answer.source
         self._answer.display = bool(answer)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tiny_harness.task.requests import Response
     from tiny_harness_supervisor.chat.turn import ChatTurn
 
-NEEDS_REPLY, INTERRUPTED = 3, 130
+UNFINISHED, INTERRUPTED = 3, 130
 
 Participant = Annotated[str | None, Parameter(help="Who you are. By default your login name.")]
 Headers = Annotated[
@@ -38,7 +38,8 @@ def send(
     """Send one message and print the answer.
 
     The answer goes to stdout and progress to stderr. On a terminal, questions and approvals are asked there.
-    Exits 0 if the task completed, 1 if it failed or was canceled, and 3 if it waits for a reply.
+    Exits 0 if the task completed, 1 if it failed or was canceled, and 3 if it waits, for your reply
+    or for an approver.
 
     ```
     tiny-harness send http://127.0.0.1:8080/agents/front-desk "Where is order 48213?"
@@ -72,7 +73,7 @@ def send(
         raise ConfigError("--request names a request of a task. Give that task with --task.")
     content = Response(_read(text), request_id=request) if request else _read(text)
     message = client.new_message(content, context_id=context or "", task_id=task or "")
-    turn, printer = ChatTurn(), Printer(as_json=json)
+    turn, printer = ChatTurn(stops_at_wait=True), Printer(as_json=json)
 
     async def connect() -> client.RemoteAgent:
         agents = await client.discover(http, url)
@@ -99,12 +100,18 @@ def send(
             runner.run(http.aclose())
 
     printer.finish(turn)
+    who = ["--participant", participant] if participant else []
+    if turn.waiting:
+        command = shlex.join(["tiny-harness", "tui", "--url", agent.url, *who])
+        also = " with your --header flags" if header else ""  # They may hold a secret.
+        printer.tell(turn.status_text or turn.waiting.text)
+        printer.tell(f"To look at task {turn.task.id} again, run this{also} and press Ctrl+O: {command}")
+        return UNFINISHED
     if turn.needs_reply:
-        who = ["--participant", participant] if participant else []
         which = ["--request", turn.request.request_id] if turn.request else []
         command = shlex.join(["tiny-harness", "send", agent.url, *who, *which, "--task", turn.task.id])
         printer.tell(f"The task waits for your reply. Send it with: {command} REPLY")
-        return NEEDS_REPLY
+        return UNFINISHED
     if turn.state != "COMPLETED":
         printer.tell(f"Task {turn.task.id} ended {turn.state}. {turn.status_text}".strip())
         return 1

@@ -3,6 +3,7 @@
 from contextlib import asynccontextmanager
 
 import anyio
+import httpx
 from textual.widgets import Input
 
 from tests.support.desk import write_agent
@@ -153,3 +154,24 @@ def test_it_refuses_to_start_without_a_terminal():
     result = run_command("tui")
     assert result.returncode == 2
     assert "needs a terminal" in result.stderr
+
+
+async def test_a_wait_for_an_approver_has_no_buttons_and_goes_on_or_is_canceled(start):
+    model = ScriptedModel(call("refund", amount=5), outcome, call("refund", amount=6))
+    rules = {"approval": [{"tool": "refund", "by": ["sam"]}]}
+    agent = await start(model, rules, functions=[refund], server={"details_for": []})
+    async with chatting(agent.url) as chat, httpx.AsyncClient(headers={"X-Participant-Id": "sam"}) as sam:
+        await chat.say("Refund me")
+        await chat.shows("waits for an approver", "Cancel task", without="Deny")
+        [approval] = (await sam.get(f"{agent.url}/approvals")).json()["approvals"]
+        await sam.post(f"{agent.url}/approvals/{approval['id']}", json={"approved": True})
+        await chat.shows("The outcome was ok.", without="waits for an approver")
+
+        await chat.say("Again")
+        await chat.shows("waits for an approver")
+        await chat.press("ctrl+n", "ctrl+o")
+        await chat.shows("waiting for an approver")
+        await chat.press("enter")
+        await chat.shows("waits for an approver", "Cancel task")
+        await chat.press("ctrl+x")
+        await chat.shows("The outcome was ok.", without="Cancel task")

@@ -252,3 +252,18 @@ async def test_a_mistake_gets_one_clear_line(send, arguments, stdin, code, cause
     assert result[:2] == (code, "")
     assert cause in result[2]
     assert result[2].count("\n") == 1
+
+
+async def test_a_wait_for_an_approver_exits_3_and_says_how_to_look_again(start, send):
+    rules = {"approval": [{"tool": "lookup", "by": ["sam"]}]}
+    agent = await start(ScriptedModel(call("lookup")), rules, functions=[lookup], server={"details_for": []})
+
+    code, out, err = await send(agent.url, "Look", "--participant", "alice", "--header", "X-Key: hush")
+    assert (code, out) == (3, "")
+    assert err.count("waits for an approver") == 1
+    assert f"tiny-harness tui --url {agent.url} --participant alice" in err and "hush" not in err
+
+    task_id = re.search(r"look at task (\S+)", err)[1]
+    code, out, err = await send(agent.url, "yes", "--participant", "alice", "--task", task_id, "--json")
+    assert (code, json.loads(out)["status"]["state"]) == (3, "TASK_STATE_AUTH_REQUIRED")
+    assert "Only an approver can decide" in err

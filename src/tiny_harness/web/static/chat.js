@@ -1,7 +1,7 @@
 // The chat pane: shows one conversation, and sends what is typed or pressed in it.
 import { Conversation } from "./conversation.js";
 import { $, h } from "./dom.js";
-import { hasEnded, isWaiting, stateOf } from "./task.js";
+import { isRunning, needsReply, stateOf, waitOf } from "./task.js";
 import { stateLabel, taskView } from "./task-view.js";
 import { turnView } from "./turn-view.js";
 
@@ -98,7 +98,7 @@ export class Chat {
 
     const current = this.conversation.current;
     $("cancel").hidden = !current;
-    $("draft").placeholder = current && isWaiting(current) ? "Reply" : `Message ${this.agent.name}`;
+    $("draft").placeholder = current && needsReply(current) ? "Reply" : `Message ${this.agent.name}`;
     this.#drawPanel();
     if (progressed.length) {
       $("announcer").textContent = stateLabel(progressed.at(-1));
@@ -117,7 +117,7 @@ export class Chat {
     }));
     const before = article.dataset.state;
     article.dataset.state = stateOf(task);
-    article.ariaBusy = !hasEnded(task) && !isWaiting(task);
+    article.ariaBusy = isRunning(task) && !waitOf(task);
     return before !== article.dataset.state;
   }
 

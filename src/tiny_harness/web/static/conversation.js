@@ -1,5 +1,5 @@
 // One conversation with one agent. The server holds all of it, so a reload only has to ask again.
-import { applyEvent, dataOf, hasEnded, isRunning, isWaiting } from "./task.js";
+import { applyEvent, dataOf, hasEnded, isRunning, needsReply } from "./task.js";
 
 const COMMAND = /^\/[\w-]+(\s|$)/;
 const RETRY_MS = 1000;
@@ -46,7 +46,7 @@ export class Conversation {
   say(text) {
     const task = COMMAND.test(text) ? undefined : this.current;
     // A reply names the request that is showing, so it cannot count for one that has replaced it.
-    const { request_id } = (task && isWaiting(task) && dataOf(task.status.message)) || {};
+    const { request_id } = (task && needsReply(task) && dataOf(task.status.message)) || {};
     return this.send(request_id ? { data: { request_id, text } } : { text }, task);
   }
 

@@ -3,8 +3,8 @@ import { checkHealth, discover, identity, setIdentity } from "./a2a.js";
 import { Chat } from "./chat.js";
 import { $, h, when } from "./dom.js";
 import { healthDot, linkTo, overview } from "./overview.js";
-import { detailsOf, isWaiting } from "./task.js";
-import { mark } from "./task-view.js";
+import { detailsOf, needsReply, waitOf } from "./task.js";
+import { mark, markOf } from "./task-view.js";
 
 const HEALTH_INTERVAL_MS = 15_000;
 
@@ -81,6 +81,13 @@ async function refreshHealth() {
   if (health() !== before) drawAgents();
 }
 
+/** What a conversation waits for, or else when it last changed. */
+function standing(turns) {
+  if (turns.some(needsReply)) return mark("waiting", "needs your reply");
+  const waiting = turns.find(waitOf);
+  return waiting ? mark(...markOf(waiting)) : h("time", when(turns[0].status.timestamp));
+}
+
 /** Lists a page of tasks after `newer`, grouped by conversation. A failure leaves the list as it was. */
 async function listConversations(newer = [], pageToken = undefined) {
   const listing = ++listings;
@@ -95,7 +102,7 @@ async function listConversations(newer = [], pageToken = undefined) {
       linkTo(agent.id, contextId),
       contextId === conversation.contextId,
       h("span", detailsOf(turns.at(-1)).goal || "Untitled"),
-      turns.some(isWaiting) ? mark("waiting", "needs your reply") : h("time", when(turns[0].status.timestamp)),
+      standing(turns),
     ),
   );
   $("conversation-list").replaceChildren(...(links.length ? links : [h("li.empty", "None yet")]));

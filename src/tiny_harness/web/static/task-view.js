@@ -1,11 +1,12 @@
 // The side panel: a task's plan, its tool calls and delegations on a time axis, and its usage.
 import { duration, h } from "./dom.js";
-import { detailsOf, hasEnded, isWaiting, stateOf, stepsOf, timelineOf } from "./task.js";
+import { detailsOf, hasEnded, needsReply, stateOf, stepsOf, timelineOf, waitOf } from "./task.js";
 
 const STATES = {
   SUBMITTED: ["running", "Starting"],
   WORKING: ["running", "Working"],
   INPUT_REQUIRED: ["waiting", "Needs your reply"],
+  AUTH_REQUIRED: ["waiting", "Needs your reply"],
   COMPLETED: ["ok", "Completed"],
   FAILED: ["error", "Failed"],
   REJECTED: ["error", "Rejected"],
@@ -14,7 +15,14 @@ const STATES = {
 const OUTCOMES = { ok: "done", error: "failed", unknown: "outcome unknown" };
 
 const wordFor = (outcome) => OUTCOMES[outcome] ?? outcome;
-export const stateLabel = (task) => STATES[stateOf(task)][1];
+export const stateLabel = (task) => markOf(task)[1];
+
+/** The outcome and the label that stand for the task's state. */
+export function markOf(task) {
+  const wait = waitOf(task);
+  if (!wait) return STATES[stateOf(task)];
+  return ["waiting", wait.reason === "approval" ? "Waiting for an approver" : "Waiting"];
+}
 
 export function mark(outcome, label = wordFor(outcome)) {
   const element = h("span.mark", { role: "img", ariaLabel: label, title: label });
@@ -23,7 +31,7 @@ export function mark(outcome, label = wordFor(outcome)) {
 }
 
 export const outcomeOf = (task, step) =>
-  step.outcome ?? (hasEnded(task) ? "stopped" : isWaiting(task) ? "waiting" : "running");
+  step.outcome ?? (hasEnded(task) ? "stopped" : needsReply(task) || waitOf(task) ? "waiting" : "running");
 
 export function unknownWarning(steps) {
   const names = steps.filter((step) => step.outcome === "unknown").map((step) => step.name);
@@ -40,7 +48,7 @@ export function taskView(task, agent) {
   const planned = ({ name, state }) => h("li", mark(marks[state] ?? "pending", state), name);
   const fact = (name, value) => [h("dt", name), h("dd", value)];
   return [
-    h("header", mark(...STATES[stateOf(task)]), h("h2", stateLabel(task))),
+    h("header", mark(...markOf(task)), h("h2", stateLabel(task))),
     h("p.goal", goal),
     plan?.steps?.length && h("section", h("h3", "Plan"), h("ol.plan", plan.steps.map(planned))),
     steps.length && h("section", h("h3", "Timeline"), timeline(task, steps, agent)),

@@ -3,11 +3,15 @@ const ENDED = ["COMPLETED", "FAILED", "CANCELED", "REJECTED"];
 
 export const stateOf = (task) => task.status.state.replace("TASK_STATE_", "");
 export const hasEnded = (task) => ENDED.includes(stateOf(task));
-export const isWaiting = (task) => stateOf(task) === "INPUT_REQUIRED";
-export const isRunning = (task) => !hasEnded(task) && !isWaiting(task);
+export const needsReply = (task) => ["INPUT_REQUIRED", "AUTH_REQUIRED"].includes(stateOf(task)) && !waitOf(task);
+/** Also while it waits for an approver, since it then goes on by itself. */
+export const isRunning = (task) => !hasEnded(task) && !needsReply(task);
 
 export const textOf = (holder) => (holder?.parts ?? []).map((part) => part.text ?? "").join("");
 export const dataOf = (message) => message?.parts?.find((part) => part.data)?.data;
+export const isWait = (message) => dataOf(message)?.type === "waiting";
+/** What the task waits for that no reply can give. */
+export const waitOf = (task) => (!hasEnded(task) && isWait(task.status.message) ? dataOf(task.status.message) : null);
 export const detailsOf = (task) => task.metadata?.["tiny-harness/task"] ?? {};
 export const timelineOf = (task) => task.metadata?.["tiny-harness/timeline"] ?? [];
 

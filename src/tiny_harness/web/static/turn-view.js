@@ -1,13 +1,15 @@
 // One task as it reads in the chat: what was asked, what was done, what came back.
 import { h } from "./dom.js";
 import { markdown } from "./markdown.js";
-import { answerOf, dataOf, hasEnded, isRunning, isWaiting, stateOf, stepsOf, textOf, timelineOf } from "./task.js";
-import { mark, outcomeOf, unknownWarning } from "./task-view.js";
+import {
+  answerOf, dataOf, hasEnded, isRunning, isWait, needsReply, stateOf, stepsOf, textOf, timelineOf, waitOf,
+} from "./task.js";
+import { mark, markOf, outcomeOf, unknownWarning } from "./task-view.js";
 
 /** `reply(part)` answers the task's open request; `inspect()` shows the task in the side panel. */
 export function turnView(task, { reply, inspect }) {
   const [first, ...later] = (task.history ?? []).filter(
-    (message) => message.role === "ROLE_USER" || (dataOf(message) && !isOpenRequest(task, message)),
+    (message) => message.role === "ROLE_USER" || (dataOf(message) && !isWait(message) && !isOpenRequest(task, message)),
   );
   const steps = stepsOf(timelineOf(task));
   const answer = answerOf(task);
@@ -17,13 +19,13 @@ export function turnView(task, { reply, inspect }) {
     later.map((message) => (message.role === "ROLE_USER" ? said(message) : requestView(message))),
     unknownWarning(steps),
     answer && h("div.answer", markdown(answer)),
-    isWaiting(task) ? requestView(task.status.message, reply) : ending(task),
+    needsReply(task) ? requestView(task.status.message, reply) : ending(task),
     task.id && hasEnded(task) && h("button.quiet.inspect", { onclick: inspect }, "Task details"),
   ].flat().filter(Boolean);
 }
 
 const isOpenRequest = (task, message) =>
-  isWaiting(task) && dataOf(message).request_id === dataOf(task.status.message)?.request_id;
+  needsReply(task) && dataOf(message).request_id === dataOf(task.status.message)?.request_id;
 
 function said(message) {
   const { approved, text } = dataOf(message) ?? {};
@@ -73,6 +75,7 @@ function exact(value) {
 
 function ending(task) {
   const text = textOf(task.status.message);
+  if (waitOf(task) && !task.reconnecting) return h("p.progress", mark(...markOf(task)), text);
   if (isRunning(task)) {
     return h("p.progress", mark("running"), task.reconnecting ? "Reconnecting…" : text || "Working…");
   }
