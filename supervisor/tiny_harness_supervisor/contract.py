@@ -14,6 +14,14 @@ from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness_supervisor.trace_file import Activity
 
 
+class Rule(BaseModel):
+    tool: str
+    when: str | None = None
+    by: tuple[str, ...] | None = None
+    editable: tuple[str, ...] = ()
+    expires_seconds: float | None = None
+
+
 class Worker(BaseModel):
     id: str
     name: str
@@ -21,6 +29,8 @@ class Worker(BaseModel):
     tools: list[str]
     binding: Literal["separate", "shared"]
     delegates_to: list[str]
+    approvals: list[Rule] | None
+    bind: dict[str, str] | None
 
 
 class ObservedWorker(BaseModel):
@@ -68,10 +78,28 @@ async def declare(agents: Sequence[Settings]) -> Contract:
             tools=held[settings.agent.id],
             binding="shared" if any(holders[tool] > 1 for tool in held[settings.agent.id]) else "separate",
             delegates_to=[peer.id for peer in settings.agents],
+            approvals=_rules(settings) or None,
+            bind=settings.tools.bind or None,
         )
         for settings in agents
     ]
     return Contract(tools=sorted(holders), workers=workers)
+
+
+def _rules(settings: Settings) -> list[Rule]:
+    """In the order in which they are tried. A path is given from the file's folder, as on any machine."""
+    folder = f"{settings.source.parent}/" if settings.source else ""
+    rules = [
+        Rule(
+            tool=rule.tool,
+            when=rule.when and rule.when.removeprefix(folder),
+            by=rule.by,
+            editable=rule.editable,
+            expires_seconds=rule.expires,
+        )
+        for rule in settings.tools.approval
+    ]
+    return rules + [Rule(tool=pattern) for pattern in settings.tools.approve]
 
 
 def compare(workers: Sequence[Worker], activity: Mapping[str, Activity]) -> Observed:
@@ -103,6 +131,7 @@ def describe(contract: Contract) -> str:
             "tools": worker.tools or ["none"],
             "binding": [worker.binding] if worker.tools else [],
             "delegates to": worker.delegates_to,
+            "fills in": [f"{name} = {source}" for name, source in (worker.bind or {}).items()],
             "observed": ["ran" if worker.id in ran else "never ran"] if observed else [],
         }
         if seen := ran.get(worker.id):
@@ -110,7 +139,24 @@ def describe(contract: Contract) -> str:
             rows["asked"] = seen.delegated_to
             rows["NOT DECLARED"] = seen.undeclared_tools + seen.undeclared_delegations
         lines = [f"  {label:<14}{', '.join(values)}" for label, values in rows.items() if values]
+        lines += [f"  {'approval':<14}{_describe_rule(rule)}" for rule in worker.approvals or ()]
         paragraphs.append("\n".join([f"{worker.id}: {worker.name} ({worker.framework_ref})", *lines]))
     if observed and observed.undeclared_workers:
         paragraphs.append(f"Ran, but NOT DECLARED: {', '.join(observed.undeclared_workers)}")
     return "\n\n".join(paragraphs)
+
+
+def _describe_rule(rule: Rule) -> str:
+    parts = [
+        f"{rule.tool} when {rule.when}" if rule.when else rule.tool,
+        f"by {'the user' if rule.by is None else ' or '.join(rule.by) or 'nobody'}",
+        f"may edit {', '.join(rule.editable)}" if rule.editable else "",
+        f"expires after {_duration(rule.expires_seconds)}" if rule.expires_seconds else "",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _duration(seconds: float) -> str:
+    units = {"d": 86400, "h": 3600, "m": 60}
+    unit = next((unit for unit, length in units.items() if seconds % length == 0), "s")
+    return f"{seconds / units.get(unit, 1):.12g}{unit}"

@@ -8,6 +8,7 @@ from tiny_harness_supervisor.cli import flags
 from tiny_harness_supervisor.cli.terminal import printable
 
 if TYPE_CHECKING:
+    from tiny_harness.agent.tools.tool import Tool
     from tiny_harness.config import Settings
 
 
@@ -16,8 +17,9 @@ async def check(
     base_url: flags.BaseUrl = None,
     model: flags.Model = None,
     model_url: flags.ModelUrl = None,
+    participant: flags.Participant = None,
 ) -> None:
-    """Report every mistake in the files, and every part that would be skipped.
+    """Report every mistake in the files, and warn of skipped parts and of rules that cannot work.
 
     It loads them as `supervise` does, and briefly launches their MCP servers to list the tools.
     It starts no Temporal server and calls no model.
@@ -29,22 +31,29 @@ async def check(
     import anyio
 
     from tiny_harness.telemetry.redaction import add_secrets
+    from tiny_harness_supervisor.access import access_warnings
     from tiny_harness_supervisor.plan import load_files
 
+    if participant is not None:
+        flags.resolver(participant)
     overrides = flags.overrides(model=model, model_url=model_url)
     agents = load_files(files, overrides, base_url=flags.checked_url("--base-url", base_url))
     add_secrets(secret for settings in agents for secret in settings.secrets())
     problems = {settings.label: list[str]() for settings in agents}
+    tools: dict[str, list[Tool]] = {settings.label: [] for settings in agents}
     warnings, logger = _Warnings(), logging.getLogger("tiny_harness")
     logger.addHandler(warnings)
     try:
         async with anyio.create_task_group() as group:
             for settings in agents:
                 with acting_as(settings.agent.id):
-                    group.start_soon(_try_parts, settings, problems[settings.label])
+                    group.start_soon(_try_parts, settings, tools[settings.label], problems[settings.label])
     finally:
         logger.removeHandler(warnings)
     for settings in agents:
+        warnings.by_agent[settings.agent.id] += access_warnings(
+            settings, tools[settings.label], agents, has_resolver=participant is not None
+        )
         for warning in warnings.by_agent[settings.agent.id]:
             print(printable(f"{settings.label}: warning: {warning.removeprefix(f'{settings.label}: ')}"))
     if any(problems.values()):
@@ -66,17 +75,20 @@ class _Warnings(logging.Handler):
         self.by_agent[current_agent.get()].append(record.getMessage())
 
 
-async def _try_parts(settings: "Settings", problems: list[str]) -> None:
+async def _try_parts(settings: "Settings", tools: list["Tool"], problems: list[str]) -> None:
     from tiny_harness.agent.models import open_model
     from tiny_harness.agent.tools.sources import held_tools
 
-    async def load_model(settings: "Settings") -> None:
+    async def load_model() -> None:
         async with open_model(settings):
             pass
 
-    for try_part in (load_model, held_tools):
+    async def load_tools() -> None:
+        tools.extend(await held_tools(settings))
+
+    for try_part in (load_model, load_tools):
         try:
-            await try_part(settings)
+            await try_part()
         except Exception as error:
             if not isinstance(cause := root_cause(error), HarnessError):
                 raise

@@ -15,7 +15,7 @@ def contract(
     brief: bool = False,
     observed: Path | None = None,
 ) -> None:
-    """Print which agents the files declare, which tools each holds, and whom it delegates to.
+    """Print which agents the files declare, and each one's tools, delegations and approval rules.
 
     MCP servers are launched for a moment to list their tools. No model is called, so no model key is needed.
 

@@ -1,12 +1,17 @@
 """Flags that several commands take, and the overrides that they make."""
 
+import os
+import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from cyclopts import Parameter
 
 from tiny_harness.config.addresses import split_bind
 from tiny_harness.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tiny_harness.web.identity import Resolver
 
 Files = Annotated[Path, Parameter(name="FILE", help="Agent files. A folder stands for its TOML files.")]
 StateDir = Annotated[
@@ -61,3 +66,24 @@ def checked_url(flag: str, url: str | None) -> str | None:
         return None if url is None else TypeAdapter[str](values.BaseUrl).validate_python(url)
     except ValidationError as error:
         raise ConfigError(f"{flag} {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+
+
+def checked_id(flag: str, value: str) -> str:
+    from tiny_harness.config.values import MAX_ID_LENGTH, is_valid_id
+
+    if not (value and is_valid_id(value)):
+        raise ConfigError(f"{flag} must be 1 to {MAX_ID_LENGTH} printable characters.")
+    return value
+
+
+def resolver(name: str) -> "Resolver":
+    from tiny_harness.config.imports import import_object
+
+    sys.path.append(os.getcwd())  # As with `python -m`, a module here can be named; last, to shadow nothing.
+    try:
+        resolver = import_object(name)
+    except ConfigError as error:
+        raise ConfigError(f"--participant: {error}") from None
+    if not callable(resolver):
+        raise ConfigError(f"--participant: {name} must be a function from a request to a participant id.")
+    return cast("Resolver", resolver)

@@ -1,17 +1,12 @@
 """The commands that run agents. They differ only in which parts of the one service they ask for."""
 
 import gc
-import os
-import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import Literal
 
 from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
-
-if TYPE_CHECKING:
-    from tiny_harness.web.identity import Resolver
 
 
 def supervise(
@@ -127,7 +122,7 @@ def _run(
     if at_root and paths[0].is_dir():
         raise ConfigError(f"--config takes one file, and {paths[0]} is a folder. For a folder use supervise.")
     base_url = flags.checked_url("--base-url", base_url)
-    resolver = _resolver(participant) if participant is not None else None
+    resolver = flags.resolver(participant) if participant is not None else None
     plan = Plan(paths, overrides, base_url, at_root, worker, ui, resolver, log_format)
     files = plan.load()
     if not http and files[0].embedded:
@@ -146,16 +141,3 @@ def _run(
         from tiny_harness_supervisor.service import run
 
         return anyio.run(run, plan, files, sock)
-
-
-def _resolver(name: str) -> "Resolver":
-    from tiny_harness.config.imports import import_object
-
-    sys.path.append(os.getcwd())  # As with `python -m`, a module here can be named; last, to shadow nothing.
-    try:
-        resolver = import_object(name)
-    except ConfigError as error:
-        raise ConfigError(f"--participant: {error}") from None
-    if not callable(resolver):
-        raise ConfigError(f"--participant: {name} must be a function from a request to a participant id.")
-    return cast("Resolver", resolver)

@@ -1,7 +1,12 @@
 import json
+import sys
 
+import pytest
+
+from tests.support.desk import REFUND_TOOL, write_agent
 from tests.support.process import run_command
 from tests.support.tools import plain_server, write_plugin
+from tiny_harness_supervisor.cli import main
 
 MODEL = '[openai]\nmodel = "m"\nbase_url = "http://127.0.0.1:1/v1"\n'
 
@@ -30,3 +35,68 @@ def test_check_shows_what_each_agent_would_skip(tmp_path):
         "c.toml: ok (c)",
     ]
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.fixture
+def warnings(tmp_path, monkeypatch, capsys):
+    """Checks a desk and a till with these additions to their files."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def check(desk, till="", *, resolver=False):
+        write_agent(tmp_path, "desk", REFUND_TOOL + desk)
+        write_agent(tmp_path, "till", f"[server]\n{till}")
+        with pytest.raises(SystemExit) as exit:
+            main(["check", ".", *(["--participant", "brain.py:model"] if resolver else [])])
+        out, err = capsys.readouterr()
+        assert exit.value.code == 0, err
+        return [line for line in out.splitlines() if ": warning: " in line]
+
+    return check
+
+
+def rule(tool="refund", more=""):
+    return f'[[tools.approval]]\ntool = "{tool}"\n{more}\n'
+
+
+BY_ROLE, BY_SAM = rule(more='by = ["role:boss"]'), rule(more='by = ["sam"]')
+ASKS = '[[agents]]\nid = "till"\n'
+TRUSTS = 'trusted_agents = ["desk"]\n'
+
+
+@pytest.mark.parametrize(
+    ("desk", "till", "warning", "also_with_a_resolver"),
+    [
+        (rule(more="by = []"), "", 'rule 1, for "refund", has an empty `by`', True),
+        (BY_ROLE, "", "Set [server] roles_header", False),
+        (BY_SAM + '[server]\ndefault_participant = "sam"', "", "also [server] default_participant", False),
+        (BY_SAM + '[server]\ncallers = ["sam"]', "", "the only one in [server] callers", True),
+        (rule("ref*") + BY_SAM, "", 'rule 2, for "refund", never applies', True),
+        (rule("*") + rule("ask_till") + ASKS, TRUSTS, 'rule 2, for "ask_till", never applies', True),
+        (ASKS, "", 'Add "desk" to [server] trusted_agents in till.toml', True),
+        (ASKS, 'trusted_agents = ["role:agent"]', "trusted_agents in till.toml", False),
+        (ASKS, TRUSTS + 'callers = ["alice"]', 'Add "desk" to [server] callers in till.toml', True),
+        (ASKS, TRUSTS + 'callers = ["role:agent"]', "callers in till.toml", False),
+        (ASKS, 'trusted_agents = ["*"]', "any caller can act as any user", True),
+    ],
+)
+def test_a_setting_that_cannot_work_is_a_warning(warnings, desk, till, warning, also_with_a_resolver):
+    [line] = warnings(desk, till)
+    assert warning in line
+    assert warnings(desk, till, resolver=True) == [line] * also_with_a_resolver
+
+
+@pytest.mark.parametrize(
+    ("desk", "till"),
+    [
+        (BY_ROLE + '[server]\nroles_header = "X-Roles"', ""),
+        (rule(more='by = ["role:boss", "sam"]'), ""),
+        (rule(more='when = "brain.py:model"') + BY_SAM, ""),
+        (BY_SAM + rule("*") + ASKS, TRUSTS),
+        (ASKS + "share_user = false", ""),
+        (ASKS + 'url = "http://127.0.0.1:1/elsewhere"', "callers = []"),
+        (ASKS + 'headers.x-roles = "a, b"', 'roles_header = "X-Roles"\ntrusted_agents = ["role:b"]'),
+    ],
+)
+def test_a_setting_that_can_work_is_no_warning(warnings, desk, till):
+    assert warnings(desk, till) == []

@@ -103,3 +103,28 @@ def test_spans_are_set_beside_the_declaration(contract, tmp_path):
 @pytest.mark.parametrize(("file", "cause"), [("absent", "cannot be read"), ("tools.py", "holds no spans")])
 def test_a_file_that_is_no_trace_is_refused(contract, file, cause):
     assert cause in contract("--observed", file, code=2).err
+
+
+def test_approval_rules_and_bound_parameters_are_shown(contract, tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS.replace("pay()", "pay(account: str, amount: int)"))
+    rule = 'tool = "pay"\nwhen = "tools.py:look"\nby = ["role:boss", "sam"]\neditable = ["amount"]\n'
+    more = f'approve = ["note"]\nbind.account = "user.id"\n[[tools.approval]]\n{rule}expires = "36h"'
+    declare("till", ["pay", "note"], more)
+
+    till = json.loads(contract().out)["workers"][2]
+    assert till["bind"] == {"account": "user.id"}
+    assert till["approvals"] == [
+        {
+            "tool": "pay",
+            "when": "tools.py:look",
+            "by": ["role:boss", "sam"],
+            "editable": ["amount"],
+            "expires_seconds": 129600,
+        },
+        {"tool": "note", "editable": []},
+    ]
+    assert contract("--brief").out.splitlines()[-3:] == [
+        "  fills in      account = user.id",
+        "  approval      pay when tools.py:look; by role:boss or sam; may edit amount; expires after 36h",
+        "  approval      note; by the user",
+    ]

@@ -5,6 +5,7 @@ import pytest
 from tests.support.process import Process, details_of, run_command, state_of, text_of
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError
+from tiny_harness_supervisor.cli import main
 from tiny_harness_supervisor.cli.init import init
 
 
@@ -43,3 +44,10 @@ def test_nothing_is_overwritten(tmp_path, target, cause):
     with pytest.raises(ConfigError, match=cause):
         init(tmp_path / target)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_project_passes_check_with_no_warning(tmp_path, capsys):
+    init(tmp_path)
+    with pytest.raises(SystemExit) as exit:
+        main(["check", str(tmp_path)])
+    assert exit.value.code == 0 and ": warning:" not in capsys.readouterr().out
