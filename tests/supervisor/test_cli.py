@@ -11,6 +11,7 @@ from tiny_harness_supervisor.cli import flags, main
 from tiny_harness_supervisor.plan import load_files
 
 VERBS = ["supervise", "serve", "worker", "init", "check", "contract", "send", "tui", "tasks", "schedules"]
+VERBS += ["approvals", "audit"]
 HEAVY = {"a2a", "anthropic", "httpx", "mcp", "openai", "sqlalchemy", "starlette", "temporalio", "textual"}
 
 
@@ -66,6 +67,16 @@ def test_the_help_of_every_command_has_an_example(cli, verb):
         ("worker a.toml --config a.toml", "either"),
         ("tasks list --config a.toml --limit 0", "--limit"),
         ("tasks list --config a.toml --agent b", "It has: a."),
+        ("approvals list --config . --agent b", "It has: a."),
+        ("approvals approve x --config . --arguments [1]", "--arguments must be a JSON object"),
+        ("approvals approve x --config . --arguments {amount:1}", "--arguments must be a JSON object"),
+        ('approvals approve x --config . --arguments {"a":NaN}', "--arguments must be a JSON object"),
+        ("approvals deny x --config . --participant=", "--participant must be"),
+        ("approvals deny \udcff --config .", "id must be"),
+        ("approvals deny x --config . --text \udcff", "--text must be"),
+        ("audit --config . --since yesterday", "--since must be a duration"),
+        ("audit --config . --user \udcff", "--user must be"),
+        ("check . --participant os:sep", "must be a function"),
     ],
 )
 def test_a_usage_mistake_exits_2_with_its_cure(cli, tmp_path, arguments, complaint):

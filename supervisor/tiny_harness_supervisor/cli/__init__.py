@@ -12,7 +12,7 @@ from cyclopts import App, Group, Parameter
 
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
 from tiny_harness.telemetry.redaction import redact
-from tiny_harness_supervisor.cli import check, contract, init, run, send, tasks, tui
+from tiny_harness_supervisor.cli import approvals, audit, check, contract, init, run, send, tasks, tui
 from tiny_harness_supervisor.cli.terminal import printable
 
 _HELP = """Durable LLM agents from TOML files.
@@ -27,7 +27,7 @@ _COMMANDS: dict[str, list[App | Callable[..., object]]] = {
     "Run agents": [run.supervise, run.serve, run.worker],
     "Write agents": [init.init, check.check, contract.contract],
     "Talk to agents": [send.send, tui.tui],
-    "Operate": [tasks.tasks, tasks.schedules],
+    "Operate": [tasks.tasks, approvals.approvals, audit.audit, tasks.schedules],
 }
 
 
@@ -36,13 +36,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         code = build_app()(_verb_first(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 1
     except Exception as error:
-        if not isinstance(cause := root_cause(error), HarnessError):
+        cause = root_cause(error)
+        if isinstance(cause, BrokenPipeError):  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        elif isinstance(cause, HarnessError):
+            print(printable(redact(str(cause))), file=sys.stderr)
+        else:
             raise
-        print(printable(redact(str(cause))), file=sys.stderr)
         code = 2 if isinstance(cause, ConfigError) else 1
     sys.exit(code or 0)
 

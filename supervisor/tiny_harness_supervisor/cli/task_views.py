@@ -6,7 +6,9 @@ from textwrap import indent
 
 from pydantic import JsonValue, TypeAdapter
 
+from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.transcript import Entry, JsonObject, Reply, Summary, ToolResult, UserMessage
+from tiny_harness_supervisor.cli.approval_views import print_audit_entry
 from tiny_harness_supervisor.cli.terminal import printable
 
 _COLUMNS = {
@@ -38,6 +40,7 @@ def print_task(shown: JsonObject) -> None:
         "State": str(_at(task, "status", "state")).removeprefix("TASK_STATE_"),
         "Updated": _at(task, "status", "timestamp"),
         "Reporter": _at(details, "participants", 0, "id"),
+        "User": _at(shown, "user", "id"),
         "Status": _at(task, "status", "message", "parts", 0, "text"),
     }
     for name, value in fields.items():
@@ -46,6 +49,8 @@ def print_task(shown: JsonObject) -> None:
         for heading, text in _passages(entry):
             # Indented, so that a line of the text cannot pass for a heading.
             print(f"\n{_line(heading)}\n{indent(printable(text), '    ')}")
+    for entry in TypeAdapter(list[AuditEntry]).validate_python(shown["audit"]):
+        print_audit_entry(entry)
 
 
 def _passages(entry: Entry) -> Iterator[tuple[str, str]]:

@@ -34,7 +34,7 @@ tiny-harness schedules delete --config ledger.toml
 """,
 )
 
-State = Literal["submitted", "working", "input-required", "completed", "failed", "canceled"]
+State = Literal["submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled"]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 TaskId = Annotated[str, Parameter(name="ID", help="The task's id.")]
 
@@ -47,6 +47,14 @@ class Target:
     state_dir: flags.StateDir = None
 
     def settings(self) -> "Settings":
+        return self._chosen(several=False)[0]
+
+    def stored_agents(self) -> list["Settings"]:
+        """Without --agent, all that have a store. If none has, the command says so when it opens one."""
+        chosen = self._chosen(several=True)
+        return [each for each in chosen if each.store.url_env or each.sqlite_path.exists()] or chosen[:1]
+
+    def _chosen(self, *, several: bool) -> list["Settings"]:
         from tiny_harness.config import Settings
         from tiny_harness.telemetry.redaction import add_secrets
         from tiny_harness_supervisor.plan import load_files
@@ -57,11 +65,11 @@ class Target:
         else:
             agents = [Settings.load(self.config, overrides=overrides, require_secrets=False)]
         chosen = [settings for settings in agents if self.agent in (None, settings.agent.id)]
-        if len(chosen) != 1:
+        if not chosen or (len(chosen) > 1 and not several):
             ids = ", ".join(settings.agent.id for settings in agents)
             raise ConfigError(f"Say which agent of {self.config} with --agent. It has: {ids}.")
-        add_secrets(chosen[0].secrets())
-        return chosen[0]
+        add_secrets(secret for settings in chosen for secret in settings.secrets())
+        return chosen
 
 
 @tasks.command(name="list", sort_key=0)
@@ -91,7 +99,7 @@ async def list_(
 
 @tasks.command(sort_key=1)
 async def show(task_id: TaskId, /, *, target: Target, as_json: AsJson = False) -> None:
-    """Show a task with its whole transcript."""
+    """Show a task with its whole transcript and its audit entries."""
     from tiny_harness.operations import show_task
     from tiny_harness_supervisor.cli.task_views import print_task
 
