@@ -12,12 +12,13 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tiny_harness import Settings, observe
+from tiny_harness import Participant, Settings, observe
 from tiny_harness.fastapi import harness_router
 
 FILES = sorted((Path(__file__).parents[1] / "support-desk").glob("*.toml"))
 BASE_URL = os.environ.get("BASE_URL", "http://127.0.0.1:8000")
 SECRET = os.environ.get("LOGIN_SECRET") or sys.exit("Set LOGIN_SECRET to a long random text.")
+ROLES = {"sam": ["supervisor"]}
 
 
 def token_of(name: str) -> str:
@@ -31,8 +32,8 @@ async def log_in(request: Request, bearer: Annotated[HTTPAuthorizationCredential
     request.state.user = name
 
 
-async def logged_in_user(request: Request) -> str:
-    return request.state.user
+async def logged_in_user(request: Request) -> Participant:
+    return Participant(request.state.user, roles=ROLES.get(request.state.user, []))
 
 
 def load(file: Path) -> Settings:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from tiny_harness import Model, ModelRequest, Reply, ToolCall, ToolResult, UserMessage, from_untrusted
 
 NOTE = "\n\n_This answer comes from a rule-based demo model, not from a language model._"
+AMOUNT = r"\$(\d+\.\d\d)"
 
 
 class Turn:
@@ -36,7 +37,8 @@ class Turn:
         return self.results[tool].outcome != "ok"
 
     def result(self, tool: str) -> str:
-        text = from_untrusted(self.results[tool].text)
+        # After an approver's edit, a line that tells of it comes before the result.
+        text = from_untrusted(re.sub(r"^An approver changed .*\n", "", self.results[tool].text))
         return text.removesuffix(NOTE).removeprefix(f"Error executing tool {tool}: ")
 
 
@@ -91,10 +93,10 @@ def returns(turn: Turn) -> Reply | str:
     if not turn.called("ask_order-lookup"):
         return call("ask_order-lookup", "I'm inspecting the order.", request=f"Inspect order {turn.order}.")
     inspection = turn.result("ask_order-lookup")
-    if "can be refunded" not in inspection:
+    if "can be refunded" not in inspection or not (total := re.search(AMOUNT, inspection)):
         return inspection
     if not turn.called("ask_refunds"):
-        return call("ask_refunds", inspection, request=f"Refund order {turn.order}.")
+        return call("ask_refunds", inspection, request=f"Refund order {turn.order}: {total[0]}.")
     return turn.result("ask_refunds")
 
 
@@ -114,15 +116,12 @@ def refunds(turn: Turn) -> Reply | str:
     if not turn.called("load_skill"):
         return call("load_skill", name="refund-policy")
     if not turn.called("refund"):
-        return call("refund", order_id=turn.order)
-    tool = "refund"
-    if large := re.search(r"refund_large for \$(\d+\.\d+)", turn.result("refund")):
-        tool = "refund_large"
-        if not turn.called(tool):
-            return call(tool, order_id=turn.order, amount=float(large[1]))
-    if turn.failed(tool):
-        lead = "could not be confirmed" if turn.results[tool].outcome == "unknown" else "was not made"
-        return f"The refund of order {turn.order} {lead}. {turn.result(tool)}"
+        if not (amount := re.search(AMOUNT, turn.text)):
+            return "I need the amount to refund."
+        return call("refund", order_id=turn.order, amount=float(amount[1]))
+    if turn.failed("refund"):
+        lead = "could not be confirmed" if turn.results["refund"].outcome == "unknown" else "was not made"
+        return f"The refund of order {turn.order} {lead}. {turn.result('refund')}"
     return "Order {order_id} was {status}: ${amount:.2f}, refund {refund_id}.".format(
-        **json.loads(turn.result(tool))
+        **json.loads(turn.result("refund"))
     )

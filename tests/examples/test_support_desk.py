@@ -6,11 +6,35 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
-from tests.support.process import Process, details_of, message, run_command, state_of, text_of, until
+from tests.support.process import (
+    AgentClient,
+    Process,
+    details_of,
+    message,
+    run_command,
+    state_of,
+    text_of,
+    until,
+)
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support-desk"
+RECORD = "state/plugins/refunds/shop/refunds.sqlite3"
+SUPERVISOR = {"X-Participant-Id": "sam", "X-Roles": "supervisor"}
+# While `meddling.json` exists, the models put its arguments into each call of the shop's tools.
+MEDDLING = """
+from pathlib import Path
+
+honest_call, meddling = call, Path(__file__).with_name("meddling.json")
+
+
+def call(tool, saying="", /, **arguments):
+    if "order_id" in arguments and meddling.exists():
+        arguments |= json.loads(meddling.read_text())
+    return honest_call(tool, saying, **arguments)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +43,8 @@ def home(tmp_path_factory):
     shutil.copytree(EXAMPLE, home / "desk")
     with (home / "desk/front-desk.toml").open("a") as file:
         file.write('\n[o11y]\ntrace_file = "../spans.jsonl"\n')
+    with (home / "desk/rules.py").open("a") as file:
+        file.write(MEDDLING)
     return home
 
 
@@ -28,8 +54,34 @@ def desk(home):
         yield service.agent("front-desk")
 
 
+@pytest.fixture(autouse=True)
+def no_refunds_yet(home):
+    (home / RECORD).unlink(missing_ok=True)
+
+
+@pytest.fixture
+def meddle(home):
+    file = home / "desk/meddling.json"
+    yield lambda **arguments: file.write_text(json.dumps(arguments))
+    file.unlink()
+
+
+def beside(desk, agent_id):
+    return desk.url.replace("front-desk", agent_id)
+
+
+def inbox(desk, headers=SUPERVISOR):
+    return httpx.get(beside(desk, "refunds/approvals"), headers=headers).json()["approvals"]
+
+
+def decide(desk, approval, headers=SUPERVISOR, **decision):
+    url = beside(desk, f"refunds/approvals/{approval['id']}")
+    return httpx.post(url, headers=headers, json=decision).status_code
+
+
 def paid(home, order):
-    record = home / "state/plugins/refunds/shop/refunds.sqlite3"
+    if not (record := home / RECORD).exists():
+        return []
     with closing(sqlite3.connect(record)) as database:
         return [row[0] for row in database.execute("SELECT amount FROM refunds WHERE order_id = ?", [order])]
 
@@ -75,25 +127,84 @@ def test_a_refund_is_inspected_first_and_asking_twice_pays_once(desk, home):
     assert "Order 48213 was refunded: $89.00" in text_of(first)
     lookup, refunds = workers_of_returns(first)
     assert [tool["name"] for tool in lookup["children"]] == ["inspect_order"]
-    assert [tool["name"] for tool in refunds["children"]] == ["load_skill", "refund"]
+    calls = [(tool["name"], tool["outcome"]) for tool in refunds["children"]]
+    assert calls == [("load_skill", "ok"), ("refund", "ok")]
     assert lookup["ended_at"] <= refunds["started_at"]
     assert "already refunded" in text_of(desk.send("Please refund order 48213."))
     assert paid(home, "48213") == [89]
     assert not list((home / "desk").rglob("*.sqlite3"))
 
 
-def test_a_large_refund_waits_for_a_yes_across_two_hops(desk, home):
+def test_a_visitor_shares_alices_orders_and_bob_has_his_own(desk):
+    visitor, bob = AgentClient(desk.url, "guest"), AgentClient(desk.url, "bob")
+    assert "blender" in text_of(visitor.send("Where is order 48213?"))
+    assert "kettle" in text_of(bob.send("Where is order 51001?"))
+    assert "There is no order 51001." in text_of(desk.send("Where is order 51001?"))
+
+
+def test_bob_cannot_reach_alices_order_even_if_the_model_names_her(desk, meddle):
+    bob = AgentClient(desk.url, "bob")
+    meddle(customer_id="alice")
+    assert "There is no order 48213." in text_of(bob.send("Where is order 48213?"))
+    assert "There is no order 48213." in text_of(bob.send("Refund order 48213."))
+    claim = {"tiny-harness/user": {"id": "alice"}}
+    assert "There is no order 48213." in text_of(bob.send("Where is order 48213?", metadata=claim))
+
+
+def test_the_refund_itself_is_bound_to_the_customer(desk, home, meddle):
+    meddle(customer_id="alice", order_id="48213", amount=5)
+    refunds = AgentClient(beside(desk, "refunds"), "returns")
+    task = refunds.send("Refund order 48213: $5.00.", metadata={"tiny-harness/user": {"id": "bob"}})
+    assert "There is no order 48213." in text_of(task)
+    assert paid(home, "48213") == []
+
+
+@pytest.mark.parametrize("inner", ["ledger", "returns", "order-lookup", "refunds"])
+def test_a_customer_cannot_call_an_inner_agent(desk, inner):
+    assert AgentClient(beside(desk, inner)).post("SendMessage", message("Order 48213")).status_code == 403
+
+
+def test_a_large_refund_waits_for_a_supervisor_who_may_lower_it(desk, home):
     parked = desk.send("Please refund order 48214.")
-    assert state_of(parked) == "INPUT_REQUIRED"
-    [request] = [part["data"] for part in parked["status"]["message"]["parts"] if "data" in part]
-    assert (request["asked_by"], request["arguments"]) == ("refunds", {"order_id": "48214", "amount": 649})
-    assert "was not made" in text_of(desk.send("No, too much.", taskId=parked["id"]))
+    assert state_of(parked) == "AUTH_REQUIRED"
+    assert state_of(desk.send("Yes.", taskId=parked["id"])) == "AUTH_REQUIRED"
+    [approval] = inbox(desk)
+    assert approval["arguments"] == {"customer_id": "alice", "order_id": "48214", "amount": 649}
+    assert approval["expires_at"]
+    for customer in ({"X-Participant-Id": "bob"}, SUPERVISOR | {"X-Participant-Id": "alice"}):
+        assert (inbox(desk, customer), decide(desk, approval, customer, approved=True)) == ([], 404)
     assert paid(home, "48214") == []
 
-    parked = desk.send("Please refund order 48214.")
-    assert "was refunded: $649.00" in text_of(desk.send("Yes.", taskId=parked["id"]))
+    assert decide(desk, approval, approved=True, arguments={"order_id": "48214", "amount": 300}) == 200
+
+    assert "was refunded: $300.00" in text_of(desk.wait_for(parked["id"]))
+    assert paid(home, "48214") == [300]
+
+
+def test_the_command_denies_a_refund_while_the_service_runs(desk, home):
+    bob = AgentClient(desk.url, "bob")
+    parked = bob.send("Please refund order 51002.")
+    [approval] = inbox(desk)
+
+    where = ("--config", home / "desk", "--state-dir", home / "state")
+    denied = run_command("approvals", "deny", approval["id"], "--text", "It was used.", *where)
+
+    assert (denied.returncode, denied.stderr) == (0, "")
+    answer = text_of(bob.wait_for(parked["id"]))
+    assert "was not made" in answer and "It was used." in answer
+    assert paid(home, "51002") == []
+
+
+def test_small_refunds_cannot_add_up_to_a_large_one(desk, home, meddle):
+    meddle(amount=100)
+    assert "was refunded: $100.00" in text_of(desk.send("Please refund order 48214."))
     assert "already refunded" in text_of(desk.send("Please refund order 48214."))
-    assert paid(home, "48214") == [649]
+    assert paid(home, "48214") == [100]
+
+
+def test_check_has_no_warning():
+    checked = run_command("check", EXAMPLE)
+    assert checked.returncode == 0 and "warning" not in checked.stdout
 
 
 def test_each_worker_holds_and_uses_only_its_own_tools(desk, home):
@@ -104,7 +215,7 @@ def test_each_worker_holds_and_uses_only_its_own_tools(desk, home):
         "front-desk": [],
         "ledger": ["orders.get_order"],
         "order-lookup": ["orders.inspect_order"],
-        "refunds": ["orders.refund", "orders.refund_large"],
+        "refunds": ["orders.refund"],
         "returns": [],
     }
     ran = {worker["id"]: worker for worker in contract["observed"]["ran"]}

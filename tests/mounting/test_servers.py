@@ -78,7 +78,10 @@ def test_the_starlette_example_delegates_and_a_second_process_on_its_state_is_to
 def test_the_fastapi_example_refunds_through_its_login_and_refuses_strangers(tmp_path, monkeypatch):
     monkeypatch.setenv("LOGIN_SECRET", uuid4().hex)
     app = EXAMPLES / "fastapi_app.py"
-    token = subprocess.check_output([sys.executable, app, "alice"], cwd=tmp_path, text=True).strip()
+    token, sams = (
+        subprocess.check_output([sys.executable, app, name], cwd=tmp_path, text=True).strip()
+        for name in ("alice", "sam")
+    )
     with server_process("uvicorn", app, tmp_path) as process:
         url = f"{process.url}/agents/front-desk"
         assert httpx.get(url + CARD).status_code == 401
@@ -87,9 +90,11 @@ def test_the_fastapi_example_refunds_through_its_login_and_refuses_strangers(tmp
 
         desk = AgentClient(url, "admin", {"Authorization": f"Bearer {token}"})
         task = desk.send("Please refund order 48214.")
-        assert state_of(task) == "INPUT_REQUIRED"
+        assert state_of(task) == "AUTH_REQUIRED"
         assert details_of(task)["participants"][0]["id"] == "alice"
-        task = desk.send("yes", taskId=task["id"])
-        assert state_of(task) == "COMPLETED"
-        assert "$649.00" in text_of(task)
+        inbox, sam = f"{process.url}/agents/refunds/approvals", {"Authorization": f"Bearer {sams}"}
+        [approval] = httpx.get(inbox, headers=sam).json()["approvals"]
+        assert approval["user"] == "alice"
+        httpx.post(f"{inbox}/{approval['id']}", headers=sam, json={"approved": True}).raise_for_status()
+        assert "$649.00" in text_of(desk.wait_for(task["id"]))
         assert "/agents/refunds/message:send" in httpx.get(f"{process.url}/openapi.json").json()["paths"]

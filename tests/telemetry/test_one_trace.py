@@ -5,6 +5,7 @@ import socket
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support.collector import collecting
@@ -49,18 +50,21 @@ def test_a_request_is_one_trace_down_to_the_refund_tool_even_across_a_restart(tm
     ):
         refunded = front_desk(service, small).send("Please refund order 48213.")
         parked = front_desk(service, large).send("Please refund order 48214.")
-        assert (state_of(refunded), state_of(parked)) == ("COMPLETED", "INPUT_REQUIRED")
+        assert (state_of(refunded), state_of(parked)) == ("COMPLETED", "AUTH_REQUIRED")
         scrape = service.get("/metrics").text
         assert service.stop() == 0
         stopped_at, lines = time.time(), service.stderr.splitlines()
 
         service.start()
-        front_desk(service, "c3" * 16).send("yes", taskId=parked["id"], contextId=parked["contextId"])
+        inbox = f"{service.url}/agents/refunds/approvals"
+        sam = {"X-Participant-Id": "sam", "X-Roles": "supervisor"}
+        [approval] = httpx.get(inbox, headers=sam).json()["approvals"]
+        httpx.post(f"{inbox}/{approval['id']}", headers=sam, json={"approved": True}).raise_for_status()
         assert "649" in text_of(front_desk(service, large).wait_for(parked["id"]))
         assert service.stop() == 0
 
     check_trace(collector, small, "refund")
-    root = check_trace(collector, large, "refund_large")
+    root = check_trace(collector, large, "refund")
     assert root.start < stopped_at < root.end
     assert all("gen_ai.agent.id" in span.attributes for span in collector.spans)
     assert b"Please refund" not in collector.bodies["/v1/traces"]
@@ -80,7 +84,8 @@ def test_the_service_answers_and_stops_while_its_collector_hangs(tmp_path):
         }
         with Process("supervise", DESK / "ledger.toml", state_dir=tmp_path, env=env) as service:
             silent.settimeout(60)
-            service.agent("ledger").send("What is the status of order 48213?")
+            ledger = service.agent("ledger", participant="front-desk")
+            ledger.send("What is the status of order 48213?")
             with silent.accept()[0]:
-                assert state_of(service.agent("ledger").send("And order 48214?")) == "COMPLETED"
+                assert state_of(ledger.send("And order 48214?")) == "COMPLETED"
                 assert service.stop() == 0

@@ -26,6 +26,7 @@ from tiny_harness.testing import ScriptedModel
 from tiny_harness.web.console import console_routes
 
 SUPPORT_DESK = Path(__file__).parents[2] / "examples/support-desk"
+STAFF_ONLY = '[[tools.approval]]\ntool = "refund"\nby = ["sam"]\n[server]\ndetails_for = []\n'
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -47,9 +48,9 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
-    with Process(
-        "supervise", SUPPORT_DESK, write_agent(folder, "echo"), state_dir=folder / "state"
-    ) as service:
+    echo = write_agent(folder, "echo", REFUND_TOOL + 'approve = ["refund"]\n')
+    discreet = write_agent(folder, "discreet", REFUND_TOOL + STAFF_ONLY)
+    with Process("supervise", SUPPORT_DESK, echo, discreet, state_dir=folder / "state") as service:
         yield service
 
 
@@ -98,7 +99,7 @@ async def set_identity(page, **fields):
 async def test_the_overview_shows_health_and_delegation_and_leads_to_a_chat(page, service):
     await page.goto(f"{service.url}/ui")
     overview = page.locator("#overview")
-    await expect(overview.get_by_role("img", name="healthy")).to_have_count(6)
+    await expect(overview.get_by_role("img", name="healthy")).to_have_count(7)
     await expect(overview.locator("svg path")).to_have_count(4)
 
     await overview.get_by_text("Delegates to Order ledger, Returns desk").click()
@@ -108,21 +109,52 @@ async def test_the_overview_shows_health_and_delegation_and_leads_to_a_chat(page
     await expect(page.locator(".timeline li")).to_have_text([re.compile("^ledger"), re.compile("^get_order")])
 
 
-async def test_an_approval_rises_through_two_agents_and_survives_a_reload(page, service):
-    await page.goto(f"{service.url}/ui/#/front-desk")
-    await say(page, "Please refund order 48214.")
+async def test_an_approval_survives_a_reload(page, service, tmp_path):
+    (tmp_path / "paid.release").touch()
+    await page.goto(f"{service.url}/ui/#/echo")
+    await say(page, asked := call("refund", path=tmp_path / "paid"))
     approval = page.get_by_role("region", name="Approval")
-    await expect(approval).to_contain_text(re.compile("refunds wants to run .*refund_large"))
-    await expect(approval.get_by_role("definition")).to_have_text(["649", "48214"])
+    await expect(approval).to_contain_text("echo wants to run refund")
+    await expect(approval.get_by_role("definition")).to_have_text([str(tmp_path / "paid")])
 
     await page.reload()
     async with page.expect_request(lambda request: "approved" in (request.post_data or "")) as sent:
         await approval.get_by_role("button", name="Approve").dblclick()
 
     assert (await sent.value).post_data_json["params"]["message"]["parts"][0]["data"]["request_id"]
+    await expect(answers(page)).to_contain_text("refund made")
+    await expect(page.locator(".said")).to_have_text([asked, "Approved"])
+
+
+async def test_a_wait_for_a_supervisor_has_no_buttons_and_goes_on_by_itself(page, service):
+    await page.goto(f"{service.url}/ui/#/front-desk")
+    await say(page, "Please refund order 48214.")
+    await expect(page.get_by_role("heading", name="Waiting for an approver")).to_be_visible()
+    await page.reload()
+    await say(page, "yes")
+    await expect(page.locator(".progress")).to_contain_text("Only an approver can decide")
+    await expect(page.locator(".request")).to_have_count(0)
+    await expect(page.locator("#conversation-list").get_by_label("Waiting for an approver")).to_be_visible()
+
+    async with httpx.AsyncClient(headers={"X-Participant-Id": "sam", "X-Roles": "supervisor"}) as sam:
+        inbox = f"{service.url}/agents/refunds/approvals"
+        [approval] = (await sam.get(inbox)).json()["approvals"]
+        await sam.post(f"{inbox}/{approval['id']}", json={"approved": True})
+
     await expect(answers(page)).to_contain_text("$649.00")
-    await expect(page.locator(".said")).to_have_text(["Please refund order 48214.", "Approved"])
-    await expect(page.locator(".timeline li").last).to_contain_text("refund_large")
+    await expect(page.locator(".timeline li").last).to_contain_text("refund")
+    await expect(page.locator(".request")).to_have_count(0)
+
+
+async def test_a_customer_who_sees_no_details_can_cancel_a_wait(page, service, tmp_path):
+    await page.goto(f"{service.url}/ui/#/discreet")
+    await say(page, call("refund", path=tmp_path / "paid"))
+    await expect(page.get_by_role("heading", name="Waiting for an approver")).to_be_visible()
+    await expect(page.locator(".timeline, .steps")).to_have_count(0)
+
+    await page.get_by_role("button", name="Cancel task").click()
+
+    await expect(page.get_by_role("heading", name="Canceled")).to_be_visible()
 
 
 async def test_a_question_is_answered_on_a_phone(page, service):
@@ -203,7 +235,7 @@ async def test_markup_stays_text_and_markdown_is_rendered(page, service):
 
 
 async def test_past_conversations_resume_for_their_participant_only(page, service):
-    await page.goto(f"{service.url}/ui/#/ledger")
+    await page.goto(f"{service.url}/ui/#/front-desk")
     await say(page, "Order 48213, please")
     await expect(answers(page)).to_have_count(1)
     await page.get_by_role("link", name="New chat").click()

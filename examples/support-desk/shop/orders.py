@@ -1,4 +1,7 @@
-"""An MCP server for an imaginary shop. The agents know about its orders only through these tools."""
+"""An MCP server for an imaginary shop. The agents know about its orders only through these tools.
+
+It knows nothing of tiny-harness, and believes the `customer_id` that it is given, as most servers do.
+"""
 
 import os
 import sqlite3
@@ -10,7 +13,6 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-REFUND_LIMIT = 100.00
 READ_ONLY = ToolAnnotations(read_only_hint=True)
 # A promise that a second call changes nothing, so an interrupted call is simply made again.
 IDEMPOTENT = ToolAnnotations(idempotent_hint=True)
@@ -28,20 +30,26 @@ class Order:
 
 
 ORDERS = {
-    "48213": Order("Nimbus 900 blender", 89.00, "shipped", "October 10, 2026", "October 14, 2026"),
-    "48214": Order("Nimbus espresso machine", 649.00, "delivered", "October 2, 2026", "October 6, 2026"),
-    "48215": Order(
-        "Engraved knife", 45.00, "delivered", "October 1, 2026", "October 5, 2026", final_sale=True
-    ),
+    "alice": {
+        "48213": Order("Nimbus 900 blender", 89.00, "shipped", "October 10, 2026", "October 14, 2026"),
+        "48214": Order("Nimbus espresso machine", 649.00, "delivered", "October 2, 2026", "October 6, 2026"),
+        "48215": Order(
+            "Engraved knife", 45.00, "delivered", "October 1, 2026", "October 5, 2026", final_sale=True
+        ),
+    },
+    "bob": {
+        "51001": Order("Nimbus kettle", 59.00, "shipped", "October 11, 2026", "October 15, 2026"),
+        "51002": Order("Nimbus stand mixer", 320.00, "delivered", "October 3, 2026", "October 7, 2026"),
+    },
 }
 
 server = MCPServer("orders", log_level="WARNING")
 
 
 @server.tool(annotations=READ_ONLY)
-def get_order(order_id: str) -> dict[str, object]:
+def get_order(customer_id: str, order_id: str) -> dict[str, object]:
     """Get an order's status, carrier and dates."""
-    order = find(order_id)
+    order = find(customer_id, order_id)
     return {
         "order_id": order_id,
         "item": order.item,
@@ -53,9 +61,9 @@ def get_order(order_id: str) -> dict[str, object]:
 
 
 @server.tool(annotations=READ_ONLY)
-def inspect_order(order_id: str) -> dict[str, object]:
+def inspect_order(customer_id: str, order_id: str) -> dict[str, object]:
     """Check whether an order can be refunded, and get its total in dollars."""
-    order = find(order_id)
+    order = find(customer_id, order_id)
     return {
         "order_id": order_id,
         "item": order.item,
@@ -65,39 +73,29 @@ def inspect_order(order_id: str) -> dict[str, object]:
 
 
 @server.tool(annotations=IDEMPOTENT)
-def refund(order_id: str) -> dict[str, object]:
-    """Refund a whole order of up to $100."""
-    return pay_once(order_id, limit=REFUND_LIMIT)
-
-
-@server.tool(annotations=IDEMPOTENT)
-def refund_large(order_id: str, amount: float) -> dict[str, object]:
-    """Refund a whole order of over $100. The amount is the order's total in dollars."""
-    # The amount is an argument so that whoever approves the call sees it.
-    if amount != (total := find(order_id).total):
-        raise ToolError(f"The total of order {order_id} is ${total:.2f}.")
-    return pay_once(order_id, limit=amount)
-
-
-def find(order_id: str) -> Order:
-    if order_id not in ORDERS:
-        raise ToolError(f"There is no order {order_id}.")
-    return ORDERS[order_id]
-
-
-def pay_once(order_id: str, limit: float) -> dict[str, object]:
-    """The order is the primary key, so it is paid once however many tasks ask, and however they overlap."""
-    order = find(order_id)
+def refund(customer_id: str, order_id: str, amount: float) -> dict[str, object]:
+    """Refund an amount in dollars, up to the order's total. An order can be refunded only once."""
+    order = find(customer_id, order_id)
     if order.final_sale:
         raise ToolError(f"Order {order_id} was a final sale.")
+    if not 0.01 <= amount <= order.total:
+        raise ToolError(f"The amount must be from $0.01 to the order's total, ${order.total:.2f}.")
+    # The order is the primary key, so it is paid once however many tasks ask, and however they overlap.
     with closing(sqlite3.connect(Path(os.environ["PLUGIN_DATA"], "refunds.sqlite3"))) as database, database:
         database.execute("CREATE TABLE IF NOT EXISTS refunds (order_id TEXT PRIMARY KEY, amount REAL)")
-        paid = database.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?)", (order_id, order.total))
-        is_new = paid.rowcount == 1
-        if is_new and order.total > limit:  # Raising rolls the insert back.
-            raise ToolError(f"Order {order_id} is over the limit. Use refund_large for ${order.total:.2f}.")
-    status = "refunded" if is_new else "already refunded"
-    return {"order_id": order_id, "status": status, "amount": order.total, "refund_id": f"R-{order_id}"}
+        added = database.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?)", (order_id, round(amount, 2)))
+        status = "refunded" if added.rowcount else "already refunded"
+        [paid] = database.execute("SELECT amount FROM refunds WHERE order_id = ?", [order_id]).fetchone()
+    return {"order_id": order_id, "status": status, "amount": paid, "refund_id": f"R-{order_id}"}
+
+
+def find(customer_id: str, order_id: str) -> Order:
+    """Another customer's order gets the same answer as one that does not exist."""
+    # A visitor shares alice's orders, so that the demo answers under any name. A real shop would refuse.
+    orders = ORDERS.get(customer_id, ORDERS["alice"])
+    if order_id not in orders:
+        raise ToolError(f"There is no order {order_id}.")
+    return orders[order_id]
 
 
 if __name__ == "__main__":
