@@ -1,5 +1,6 @@
 """Test your agents: a scripted model, and a real agent that runs for the length of a block."""
 
+import functools
 import inspect
 import json
 import tempfile
@@ -13,6 +14,8 @@ import httpx
 from a2a import types as a2a
 from a2a.client import Client, ClientCallContext, ClientConfig, create_client
 from pydantic import JsonValue
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiny_harness import wire
 from tiny_harness.agent.commands import Command
@@ -22,13 +25,18 @@ from tiny_harness.agent.tools.functions import Function
 from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.config.document import Table
+from tiny_harness.errors import HarnessError
 from tiny_harness.harness import Harness
 from tiny_harness.peers.client import tls_context
 from tiny_harness.task.details import TASK_KEY
+from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall
 from tiny_harness.web.server import address_of, listen, serve_http
 
 __all__ = ["RunningAgent", "ScriptedModel", "TaskView", "call", "running_agent"]
+
+# Only this process knows the name, so nobody else can claim roles with it.
+_WHOLE_PARTICIPANT = f"x-participant-{uuid4().hex}"
 
 Output = str | ToolCall | Sequence[str | ToolCall] | Reply | Exception
 Turn = Output | Callable[[ModelRequest], Output | Awaitable[Output]]
@@ -91,7 +99,7 @@ class TaskView:
 
     @property
     def request(self) -> JsonValue:
-        """The data part of a question or an approval request."""
+        """The data part of a question, an approval request or a wait."""
         return next(
             (wire.to_json(p)["data"] for p in self.task.status.message.parts if p.HasField("data")), None
         )
@@ -103,7 +111,7 @@ class TaskView:
 
 
 class RunningAgent:
-    """Talks to the agent as any A2A client does."""
+    """Talks to the agent as any client does. For roles or claims, give a `Participant` in place of an id."""
 
     def __init__(self, harness: Harness, client: Client) -> None:
         self.harness = harness
@@ -114,7 +122,7 @@ class RunningAgent:
         self,
         content: str | JsonObject,
         *,
-        participant: str = "alice",
+        participant: str | Participant = "alice",
         task_id: str | None = None,
         context_id: str | None = None,
         wait: bool = True,
@@ -128,16 +136,56 @@ class RunningAgent:
             parts=[a2a.Part(text=content) if isinstance(content, str) else wire.data_part(content)],
         )
         request = a2a.SendMessageRequest(message=message, configuration={"return_immediately": not wait})
-        (response,) = [event async for event in self._client.send_message(request, context=_as(participant))]
+        (response,) = [
+            event async for event in self._client.send_message(request, context=self._as(participant))
+        ]
         return TaskView(response.task)
 
-    async def get(self, task_id: str, *, participant: str = "alice") -> TaskView:
-        return TaskView(await self._client.get_task(a2a.GetTaskRequest(id=task_id), context=_as(participant)))
-
-    async def cancel(self, task_id: str, *, participant: str = "alice") -> TaskView:
+    async def get(self, task_id: str, *, participant: str | Participant = "alice") -> TaskView:
         return TaskView(
-            await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id), context=_as(participant))
+            await self._client.get_task(a2a.GetTaskRequest(id=task_id), context=self._as(participant))
         )
+
+    async def cancel(self, task_id: str, *, participant: str | Participant = "alice") -> TaskView:
+        return TaskView(
+            await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id), context=self._as(participant))
+        )
+
+    async def approvals(self, *, participant: str | Participant) -> list[JsonObject]:
+        """The first page of the requests that they may decide."""
+        return (await self._request("GET", "approvals", participant)).json()["approvals"]
+
+    async def decide(
+        self,
+        approval_id: JsonValue,
+        approved: bool,
+        *,
+        participant: str | Participant,
+        arguments: JsonObject | None = None,
+        text: str | None = None,
+    ) -> None:
+        """Raises HarnessError, which names the HTTP status, if the decision is refused."""
+        decision: JsonObject = {"approved": approved, "arguments": arguments, "text": text}
+        await self._request("POST", f"approvals/{approval_id}", participant, decision)
+
+    async def _request(
+        self, method: str, path: str, participant: str | Participant, body: JsonObject | None = None
+    ) -> httpx.Response:
+        async with _http() as http:
+            response = await http.request(
+                method, f"{self.url}/{path}", json=body, headers=self._headers(participant)
+            )
+        if response.is_error:
+            raise HarnessError(f"{response.status_code}: {response.json()['error']['message']}")
+        return response
+
+    def _as(self, participant: str | Participant) -> ClientCallContext:
+        return ClientCallContext(service_parameters=self._headers(participant))
+
+    def _headers(self, participant: str | Participant) -> dict[str, str]:
+        if isinstance(participant, str):
+            return {self.harness.settings.server.participant_header: participant}
+        return {_WHOLE_PARTICIPANT: json.dumps(wire.dump(wire.USER, participant))}
 
 
 @asynccontextmanager
@@ -161,8 +209,8 @@ async def running_agent(
         harness = Harness(settings, model=model, tools=tools, plugins=plugins, commands=commands)
         async with (
             harness,
-            racing(lambda: serve_http(harness.asgi_app(), sock)),
-            httpx.AsyncClient(timeout=600, trust_env=False, verify=tls_context()) as http,
+            racing(lambda: serve_http(_app(harness), sock)),
+            _http() as http,
         ):
             try:
                 yield RunningAgent(
@@ -172,5 +220,20 @@ async def running_agent(
                 harness.begin_stop()
 
 
-def _as(participant: str) -> ClientCallContext:
-    return ClientCallContext(service_parameters={wire.PARTICIPANT_HEADER: participant})
+def _http() -> httpx.AsyncClient:
+    return httpx.AsyncClient(timeout=600, trust_env=False, verify=tls_context())
+
+
+def _app(harness: Harness) -> ASGIApp:
+    """The agent as it would be served, but for requests that bring a whole Participant."""
+
+    async def resolve(request: Request) -> Participant:
+        return wire.USER.validate_json(request.headers[_WHOLE_PARTICIPANT])
+
+    resolved, plain = functools.cache(lambda: harness.asgi_app(resolve)), harness.asgi_app()
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_whole = scope["type"] == "http" and _WHOLE_PARTICIPANT in Request(scope).headers
+        await (resolved() if is_whole else plain)(scope, receive, send)
+
+    return app

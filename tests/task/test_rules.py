@@ -10,8 +10,9 @@ from tiny_harness import Reply, ToolCall, ToolResult, UserMessage
 from tiny_harness.task import progress
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
+from tiny_harness.task.decisions import AlreadyDecided
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
-from tiny_harness.task.messages import AlreadyDecided, InboxFull, receive
+from tiny_harness.task.messages import InboxFull, receive
 from tiny_harness.task.requests import Incoming, Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
 from tiny_harness.task.task import Conversation, Task
@@ -121,7 +122,7 @@ class Life(RuleBasedStateMachine):
             self.commit(lambda task: progress.ask(task, number, request))
         elif call.sub_task:
             if call.response:
-                self.commit(lambda t: progress.pass_response(t, number, call.response, may_linger=False))
+                self.commit(lambda task: progress.pass_responses(task, number, None))
         elif self.commit(lambda task: self.start(task.call(number), kind)):
             assert kind != "pay_if_approved" or str(number) in self.approved
             self.flights.append((self.task.attempt, number))
