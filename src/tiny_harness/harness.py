@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Self, TextIO
 
 import anyio
@@ -21,8 +22,10 @@ from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.approval_service import recheck_requests
 from tiny_harness.concurrency import Job, racing
 from tiny_harness.config import Settings
+from tiny_harness.config.schedules import ScheduleSettings
 from tiny_harness.durable.connection import Client, connect
 from tiny_harness.durable.dispatcher import open_dispatcher
+from tiny_harness.durable.heartbeat import keep_beating
 from tiny_harness.durable.temporal import Temporal
 from tiny_harness.durable.worker import build_worker, run_worker
 from tiny_harness.errors import ConfigError, HarnessError
@@ -228,10 +231,10 @@ class Harness:
         dispatcher = await stack.enter_async_context(open_dispatcher(temporal, store, runners))
         if settings.agents:
             log.info("agents roster: %s", ", ".join(entry.id for entry in settings.agents))
-        worker = agent and runners and build_worker(client, agent, runners, dispatcher)
         tasks = TaskService(settings, url, store, dispatcher, stopping)
+        worker = agent and runners and build_worker(client, agent, runners, dispatcher, partial(_fire, tasks))
         self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
-        if not (worker and runners):
+        if not (agent and worker and runners):
             return stopping.wait, watchers
         if settings.tools.approval:
             await recheck_requests(settings, store, dispatcher)
@@ -240,6 +243,7 @@ class Harness:
             await run_worker(worker, dispatcher, stopping)
             await runners.drained()
 
+        watchers.append(lambda: keep_beating(agent, dispatcher))
         return work, [*watchers, lambda: dispatcher.keep_watch(settings.task_queue)]
 
     async def _open_agent(self, stack: AsyncExitStack, store: Store) -> Agent:
@@ -262,6 +266,12 @@ class Harness:
             tracing=Tracing(settings),
             stopping=self._stopping,
         )
+
+
+async def _fire(tasks: TaskService, entry: ScheduleSettings, fired_at: float) -> None:
+    from tiny_harness.schedules import fire  # Only an agent with schedules loads it.
+
+    await fire(tasks, entry, fired_at)
 
 
 def harnesses_lifespan(*harnesses: Harness) -> Callable[[Starlette], AbstractAsyncContextManager[None]]:

@@ -24,7 +24,7 @@ from tiny_harness.task.decisions import AlreadyDecided, BadEdit
 from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
-from tiny_harness.task_service import TaskEnded, cancel
+from tiny_harness.task_service import TaskEnded, TaskService, cancel
 
 
 async def list_tasks(settings: Settings, *, state: str | None = None, limit: int = 50) -> list[JsonObject]:
@@ -116,11 +116,58 @@ async def purge_task(settings: Settings, task_id: str) -> None:
         await store.upkeep.purge(task_id)
 
 
-async def delete_schedule(settings: Settings) -> bool:
+async def list_schedules(settings: Settings) -> list[JsonObject]:
+    """`next_run` is Temporal's word, so there is none while the embedded server is not running."""
+    from tiny_harness.durable.schedules import next_run
+
+    listed: list[JsonObject] = []
+    async with _store(settings) as store, attach(settings) as client:
+        for entry in settings.schedules:
+            last = await store.queries.last_scheduled(entry.owner, entry.context_id)
+            began = last and datetime.fromtimestamp(last.created_at, entry.zone)
+            firings = await Temporal(client, settings).next_firings(entry.id) if client else []
+            due = next_run(entry, firings)
+            listed.append(
+                {
+                    "id": entry.id,
+                    "cron": entry.cron,
+                    "timezone": entry.timezone,
+                    "participant": entry.owner,
+                    "next_run": due and due.isoformat(),
+                    "last_run": began and began.isoformat(timespec="seconds"),
+                    "last_task": last and last.id,
+                    "last_state": last and last.state.value,
+                }
+            )
+    return listed
+
+
+async def run_schedule(settings: Settings, schedule_id: str) -> str:
+    """The id of the new task. A worker takes it up."""
+    from tiny_harness.schedules import entry_named, run_now
+
+    entry = entry_named(settings, schedule_id)
+    async with (
+        _store(settings) as store,
+        _temporal(settings) as temporal,
+        open_dispatcher(temporal, store) as dispatcher,
+    ):
+        tasks = TaskService(settings, settings.base_url, store, dispatcher, anyio.Event())
+        return await run_now(tasks, entry)
+
+
+async def delete_schedule(settings: Settings) -> list[str]:
+    """Delete all the agent's schedules, and return their names."""
+    async with _temporal(settings) as temporal:
+        return await temporal.delete_schedules()
+
+
+@asynccontextmanager
+async def _temporal(settings: Settings) -> AsyncGenerator[Temporal]:
     async with attach(settings) as client:
         if client is None:
             raise HarnessError("The embedded Temporal server is not running. Do this while the service runs.")
-        return await Temporal(client, settings).delete_heartbeat()
+        yield Temporal(client, settings)
 
 
 @asynccontextmanager

@@ -76,15 +76,22 @@ class TaskService:
         return participant is not None and is_among(participant, self._settings.server.trusted_agents)
 
     async def open(
-        self, sent: Envelope, message: Incoming, user: Participant | None, lineage: Lineage, trace: TraceIds
+        self,
+        sent: Envelope,
+        message: Incoming,
+        user: Participant | None,
+        lineage: Lineage,
+        trace: TraceIds,
+        due_at: float | None = None,
     ) -> Task:
         """Store a new task and set it going. Once this returns, the task will run.
 
         `user` is whom the sender names. Unless the sender is trusted, they are the user themselves.
+        Only a schedule gives `due_at`. If its last task had not ended by then, that one is returned instead.
         """
         if not (sent.participant or self._settings.server.allow_anonymous):
             raise NoParticipant
-        if not is_among(sent.participant, self._settings.server.callers):
+        if due_at is None and not is_among(sent.participant, self._settings.server.callers):
             raise NotACaller
         await self._dispatcher.room()
         key = str(uuid4())
@@ -98,6 +105,7 @@ class TaskService:
             budget=Budget.granted(self._settings.budget, lineage),
             batch=lineage.batch or "",
             trace=trace,
+            due_at=due_at,
         )
         receive(task, message)
         if refusal := task.budget.refusal(self._url):

@@ -54,6 +54,10 @@ class Reloader:
                 _log.warning("starting %s again with its previous settings", agent_id)
                 versions[agent_id] = self._versions[agent_id]
                 await _comes_up(self._agents.launch(previous.settings))
+        for agent_id, agent in old.items():
+            successor = self._agents.by_id.get(agent_id)
+            if successor is None or _queue(successor.settings) != _queue(agent.settings):
+                await self._retire(agent.settings)
         self._versions = versions
         self._agents.by_id = {i: self._agents.by_id[i] for i in wanted if i in self._agents.by_id}
         warn_of_nameless_siblings(self._plan, list(wanted.values()))
@@ -66,6 +70,20 @@ class Reloader:
         }
         summary = "; ".join(f"{what} {', '.join(ids)}" for what, ids in outcomes.items() if ids)
         _log.info("reloaded: %s", summary or "no change")
+
+    async def _retire(self, settings: Settings) -> None:
+        """Delete the schedules on a queue that this process no longer works on."""
+        from tiny_harness.operations import delete_schedule
+
+        try:
+            if self._plan.worker or settings.embedded:
+                await delete_schedule(settings)
+        except HarnessError as error:
+            _log.error(
+                "the schedules of %s are left, so run `schedules delete` with its old file: %s",
+                settings.agent.id,
+                error,
+            )
 
     def _validate(self) -> tuple[dict[str, Settings], dict[str, object]]:
         loaded = self._plan.load()
@@ -90,6 +108,10 @@ async def _comes_up(agent: Agent) -> bool:
         log_failure(failure)
         return False
     return True
+
+
+def _queue(settings: Settings) -> tuple[str, str]:
+    return settings.temporal.namespace, settings.task_queue
 
 
 def _python_objects(settings: Settings) -> list[str]:

@@ -13,7 +13,6 @@ from tests.support.desk import REFUND_TOOL, call, write_agent
 from tests.support.process import Process, details_of, text_of, until
 from tests.support.stores import submit
 from tests.support.waiting import eventually
-from tiny_harness.operations import delete_schedule
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel
 
@@ -90,4 +89,3 @@ async def test_the_heartbeat_runs_a_task_that_another_process_stored_before_it_d
         return (await agent.get(task.id)).text == "found"
 
     await eventually(answered)
-    await delete_schedule(agent.harness.settings)

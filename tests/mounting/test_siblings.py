@@ -192,7 +192,6 @@ async def test_each_agent_has_its_own_heartbeat_which_prunes_and_counts_only_its
             queue = harness.settings.task_queue
             schedule = harness.client.get_schedule_handle(f"{harness.settings.agent.id}/{queue}/heartbeat")
             assert (await schedule.describe()).schedule.action.task_queue == queue
-            await schedule.delete()
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,21 @@
 from datetime import timedelta
+from functools import partial
 from uuid import uuid4
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.a2a import Puppet, calling, http_client
+from tests.support.schedules import once_made
 from tests.support.waiting import eventually
 from tiny_harness.durable.dispatcher import Dispatcher
-from tiny_harness.operations import delete_schedule
+from tiny_harness.durable.temporal import Temporal
 
 
 @pytest.fixture
-async def beating(start):
-    """Starts an agent whose heartbeat comes each second, until the test ends."""
-    schedules = []
-
-    async def beating(**sections):
-        agent = await start(Puppet(), heartbeat={"interval": 1}, **sections)
-        schedules.append(agent.harness.settings)
-        return agent
-
-    yield beating
-    for schedule in schedules:
-        await delete_schedule(schedule)
+def beating(start):
+    """Starts an agent whose heartbeat comes each second."""
+    return partial(start, Puppet(), heartbeat={"interval": 1})
 
 
 async def monitor(agent):
@@ -60,6 +54,38 @@ async def test_the_heartbeat_prunes_and_counts_only_its_own_agents_finished_task
         assert (await http.get(f"/tasks/{old.id}")).status_code == 404
     assert (await desk.get(parked.id), await ledger.get(kept.id)) == (parked, kept)
     assert ((await monitor(ledger))["tasks"]["COMPLETED"], await last_beat(ledger)) == (1, None)
+
+
+async def test_frequent_beats_leave_temporal_one_run_a_day_which_does_the_same_upkeep(start, beating):
+    async def schedule_of(agent):
+        settings = agent.harness.settings
+        return await once_made(agent.harness.client, f"{settings.agent.id}/{settings.task_queue}/heartbeat")
+
+    often, rarely = await beating(), await start(Puppet(), id="rarely")
+    described = await (await schedule_of(often)).describe()
+    assert [interval.every for interval in described.schedule.spec.intervals] == [timedelta(days=1)]
+
+    await (await schedule_of(rarely)).trigger()
+    await eventually(lambda: last_beat(rarely))
+
+
+async def test_the_last_heartbeat_stands_still_while_temporal_is_unreachable(beating, monkeypatch):
+    agent, asked = await beating(), []
+
+    async def unreachable(_):
+        asked.append(await last_beat(agent))
+        raise RPCError("down", RPCStatusCode.UNAVAILABLE, b"")
+
+    await eventually(lambda: last_beat(agent))
+    monkeypatch.setattr(Temporal, "namespace_id", unreachable)
+    await eventually(lambda: len(asked) > 1)
+    assert await last_beat(agent) == asked[0]
+    monkeypatch.undo()
+
+    async def beats_again():
+        return await last_beat(agent) > asked[0]
+
+    await eventually(beats_again)
 
 
 async def test_each_agent_has_one_schedule_which_a_restart_updates(start):

@@ -144,9 +144,9 @@ class HeartbeatSettings(Section):
 
     @field_validator("interval")
     @classmethod
-    def _schedulable(cls, seconds: float) -> float:
+    def _not_too_short(cls, seconds: float) -> float:
         if seconds < 1:
-            raise ValueError('must be at least "1s", the shortest interval of a Temporal schedule.')
+            raise ValueError('must be at least "1s".')
         return seconds
 
 

@@ -41,6 +41,7 @@ from tiny_harness.config.document import (
 )
 from tiny_harness.config.origin import Origin
 from tiny_harness.config.problems import Explainer
+from tiny_harness.config.schedules import ScheduleSettings
 from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.config.section import Section
 from tiny_harness.config.service import (
@@ -88,6 +89,8 @@ class Settings(Section):
     """How approvers hear of new requests."""
     agents: tuple[PeerSettings, ...] = ()
     """The agents that this one may delegate to."""
+    schedules: tuple[ScheduleSettings, ...] = ()
+    """Tasks that the agent starts by itself, at set times."""
     budget: BudgetSettings = BudgetSettings()
     """Limits for each task. A task that runs out fails."""
     retries: RetriesSettings = RetriesSettings()
@@ -263,13 +266,15 @@ class Settings(Section):
         given = Origin.of(info).env.get("STATE_DIRECTORY", "").partition(":")[0]
         return Path(given or ".tiny-harness") if value is None else value
 
-    @field_validator("agents")
+    @field_validator("agents", "schedules")
     @classmethod
-    def _distinct_peers(cls, peers: Sequence[PeerSettings]) -> Sequence[PeerSettings]:
-        ids = [peer.id for peer in peers]
-        if repeated := sorted({peer_id for peer_id in ids if ids.count(peer_id) > 1}):
+    def _distinct_ids(
+        cls, entries: Sequence[PeerSettings | ScheduleSettings]
+    ) -> Sequence[PeerSettings | ScheduleSettings]:
+        ids = [entry.id for entry in entries]
+        if repeated := sorted({each for each in ids if ids.count(each) > 1}):
             raise ValueError(f"lists {', '.join(repeated)} more than once. Keep one entry for each id.")
-        return peers
+        return entries
 
     @model_validator(mode="wrap")
     @classmethod

@@ -1,5 +1,6 @@
 """The activities. Only ids, numbers and fixed words leave here for Temporal's history, in errors too."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
@@ -8,15 +9,19 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from tiny_harness.agent.agent import Agent
 from tiny_harness.concurrency import racing
+from tiny_harness.config.schedules import ScheduleSettings
 from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.durable.heartbeat import beat
 from tiny_harness.durable.workflows import CallReport, StepReport
 from tiny_harness.runner.runners import Pause, Runners
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.telemetry.metrics import set_task_counts
 
 log = get_logger(__name__)
+
+Fire = Callable[[ScheduleSettings, float], Awaitable[None]]
+"""Makes the task of a schedule that fired at that time."""
 
 PULSE_SECONDS = 4
 _GLANCE_SECONDS = 2
@@ -28,8 +33,8 @@ _LONGEST_TIMER_SECONDS = 30 * 86400
 
 
 class Activities:
-    def __init__(self, agent: Agent, runners: Runners, dispatcher: Dispatcher) -> None:
-        self._agent, self._runners, self._dispatcher = agent, runners, dispatcher
+    def __init__(self, agent: Agent, runners: Runners, dispatcher: Dispatcher, fire: Fire) -> None:
+        self._agent, self._runners, self._dispatcher, self._fire = agent, runners, dispatcher, fire
 
     @activity.defn
     async def glance(self, task_id: str) -> StepReport:
@@ -60,16 +65,27 @@ class Activities:
 
     @activity.defn
     async def heartbeat(self) -> None:
-        upkeep = self._agent.store.upkeep
-        try:
-            async with racing(_pulse, self._agent.stopping.wait):
-                await self._dispatcher.wake_stranded()
-                await upkeep.prune(older_than=self._agent.settings.retention.tasks)
-                await self._agent.store.audit.prune(older_than=self._agent.settings.retention.audit)
-                await upkeep.beat()
-                set_task_counts(self._agent.settings.agent.id, await self._agent.store.queries.counts())
-        except StoreUnavailable as error:
-            log.warning("the heartbeat failed: %s", error)
+        async with racing(_pulse):
+            await beat(self._agent, self._dispatcher)
+
+    @activity.defn
+    async def fire(self, schedule_id: str, fired_at: float) -> None:
+        entry = next((each for each in self._agent.settings.schedules if each.id == schedule_id), None)
+        if entry and not self._agent.stopping.is_set():
+            try:
+                await self._fire(entry, fired_at)
+            except StoreUnavailable:
+                raise ApplicationError(
+                    "store unavailable", category=ApplicationErrorCategory.BENIGN
+                ) from None
+        elif entry or activity.info().attempt < _SEARCH_ATTEMPTS:  # Another worker may have a newer file.
+            raise ApplicationError("left to another worker", category=ApplicationErrorCategory.BENIGN)
+        else:
+            log.warning(
+                "Temporal fired the schedule %s, which is not in this agent's settings. "
+                "Give all its processes the same file, and restart one.",
+                schedule_id,
+            )
 
     def _leave_to_another_worker(self, task_id: str) -> StepReport:
         """The task may be in the store of another deployment, which needs its workflow to go on."""

@@ -88,7 +88,7 @@ class Dispatcher:
                 return
 
     async def keep_watch(self, task_queue: str) -> None:
-        """Recover stranded tasks and set the schedule: now, and again if Temporal ever loses its database."""
+        """Recover stranded tasks and set the schedules: now, and again if Temporal loses its database."""
         known = None
         while True:
             pause = _RECHECK_SECONDS
@@ -96,7 +96,7 @@ class Dispatcher:
                 if (current := await self.temporal.namespace_id()) != known:
                     await self._store.upkeep.adopt(f"{current}/{task_queue}")
                     await self.wake_stranded()
-                    await self.temporal.set_heartbeat()
+                    await self.temporal.set_schedules()
                     known = current
             except (RPCError, StoreUnavailable) as error:
                 log.warning("could not look for stranded tasks, and will try again: %s", error)

@@ -9,9 +9,9 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from tiny_harness.agent.agent import MAX_RUNNERS, Agent
-from tiny_harness.durable.activities import PULSE_SECONDS, Activities
+from tiny_harness.durable.activities import PULSE_SECONDS, Activities, Fire
 from tiny_harness.durable.dispatcher import Dispatcher
-from tiny_harness.durable.workflows import HeartbeatWorkflow, TaskWorkflow
+from tiny_harness.durable.workflows import FiringWorkflow, HeartbeatWorkflow, TaskWorkflow
 from tiny_harness.errors import HarnessError
 from tiny_harness.runner.runners import Runners
 
@@ -26,13 +26,21 @@ def _workflow_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(2, thread_name_prefix="tiny-harness-workflow")
 
 
-def build_worker(client: Client, agent: Agent, runners: Runners, dispatcher: Dispatcher) -> Worker:
-    activities = Activities(agent, runners, dispatcher)
+def build_worker(
+    client: Client, agent: Agent, runners: Runners, dispatcher: Dispatcher, fire: Fire
+) -> Worker:
+    activities = Activities(agent, runners, dispatcher, fire)
     return Worker(
         client,
         task_queue=agent.settings.task_queue,
-        workflows=[TaskWorkflow, HeartbeatWorkflow],
-        activities=[activities.glance, activities.step, activities.call, activities.heartbeat],
+        workflows=[TaskWorkflow, HeartbeatWorkflow, FiringWorkflow],
+        activities=[
+            activities.glance,
+            activities.step,
+            activities.call,
+            activities.heartbeat,
+            activities.fire,
+        ],
         # The workflows see only ids and import nothing of ours, so the sandbox would only cost time.
         workflow_runner=UnsandboxedWorkflowRunner(),
         workflow_task_executor=_workflow_threads(),

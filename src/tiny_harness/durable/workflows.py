@@ -11,13 +11,14 @@ from datetime import timedelta
 from typing import TypeVar
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import RetryPolicy, SearchAttributeKey
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 """How long after a crash another process looks at the task."""
 TASK_TIMEOUT = timedelta(seconds=5)
 _LONGEST_ACTIVITY = timedelta(days=1)
 _MAX_HISTORY_EVENTS = 1000
+_SCHEDULED_TIME = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 # Unlimited, because a stop, a crash or a locked store is not the task's failure. Real failures are counted
 # in the store.
@@ -105,6 +106,22 @@ class HeartbeatWorkflow:
             start_to_close_timeout=_LONGEST_ACTIVITY,
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+
+
+@workflow.defn(name="Firing")
+class FiringWorkflow:
+    """One firing of a schedule. It ends once the store has decided whether the firing makes a task."""
+
+    @workflow.run
+    async def run(self, schedule_id: str) -> None:
+        info = workflow.info()
+        fired = info.typed_search_attributes.get(_SCHEDULED_TIME) or info.workflow_start_time
+        await workflow.execute_activity(
+            "fire",
+            args=[schedule_id, fired.timestamp()],
+            start_to_close_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=_UNTIL_DONE,
         )
 
 

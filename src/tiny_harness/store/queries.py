@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, bindparam, func, literal, select, tup
 
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
+from tiny_harness.store.firings import last_task
 from tiny_harness.store.tables import events, tallies, tasks
 from tiny_harness.task.events import Event
 from tiny_harness.task.snapshot import MAX_WEIGHT, Snapshot
@@ -100,6 +101,9 @@ class Queries:
             return page
 
         return await self._read(listing)
+
+    async def last_scheduled(self, reporter: str, context_id: str) -> Task | None:
+        return await self._read(lambda db: last_task(db, self._agent, reporter, context_id))
 
     async def counts(self) -> dict[str, int]:
         query = (

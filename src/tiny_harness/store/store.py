@@ -14,6 +14,7 @@ from tiny_harness.store.approvals import Approvals
 from tiny_harness.store.audit import Audit
 from tiny_harness.store.conversations import Conversations
 from tiny_harness.store.database import Database, open_database
+from tiny_harness.store.firings import in_the_way
 from tiny_harness.store.owners import Owners
 from tiny_harness.store.queries import Queries
 from tiny_harness.store.tables import events
@@ -69,7 +70,10 @@ class Store:
         def create(connection: Connection) -> Task:
             if key and (seen := self._seen(connection, key)):
                 return rows.load(connection, self._agent, seen, all_calls=True).task
-            self.conversations.join(connection, task)
+            if task.due_at is None:
+                self.conversations.join(connection, task)
+            elif last := in_the_way(connection, task, task.due_at):
+                return rows.load(connection, self._agent, last, all_calls=True).task
             if webhook:
                 self.webhooks.attach(connection, task, webhook)
             rows.save(connection, rows.Stored(task), key)

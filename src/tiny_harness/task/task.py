@@ -70,6 +70,8 @@ class Task(BaseModel):
     is_follow_up: bool = False
     batch: str = ""
     """Shared by the tasks that one step of a parent delegated together. They do not read each other."""
+    due_at: float | None = None
+    """If a schedule made it: the time of that firing."""
     goal: str = ""
     created_at: float = Field(default_factory=time.time)
     status: Status = Field(default_factory=lambda: Status(0, time.time(), State.SUBMITTED))

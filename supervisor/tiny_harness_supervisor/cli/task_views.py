@@ -1,4 +1,4 @@
-"""Stored tasks as plain text. People and models wrote it, so none of it is trusted with the terminal."""
+"""Tasks and schedules as plain text. People and models wrote it, so none is trusted with the terminal."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,14 +18,30 @@ _COLUMNS = {
     "updated_at": "UPDATED",
     "goal": "GOAL",
 }
+_SCHEDULE_COLUMNS = {
+    "id": "ID",
+    "cron": "CRON",
+    "next_run": "NEXT RUN",
+    "last_run": "LAST RUN",
+    "last_state": "STATE",
+    "last_task": "TASK",
+}
 _WIDEST_CELL = 60
 
 
 def print_task_table(tasks: Sequence[JsonObject]) -> None:
-    if not tasks:
-        print("No tasks.", file=sys.stderr)
+    _print_table(_COLUMNS, tasks, if_empty="No tasks.")
+
+
+def print_schedule_table(schedules: Sequence[JsonObject]) -> None:
+    _print_table(_SCHEDULE_COLUMNS, schedules, if_empty="No schedules.")
+
+
+def _print_table(columns: dict[str, str], items: Sequence[JsonObject], if_empty: str) -> None:
+    if not items:
+        print(if_empty, file=sys.stderr)
         return
-    rows = [list(_COLUMNS.values()), *([_cell(task[key]) for key in _COLUMNS] for task in tasks)]
+    rows = [list(columns.values()), *([_cell(item[key]) for key in columns] for item in items)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

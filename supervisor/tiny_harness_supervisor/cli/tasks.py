@@ -26,9 +26,11 @@ tiny-harness tasks show ID --config agents/ --agent ledger --json
 )
 schedules = App(
     name="schedules",
-    help="""Delete an agent's heartbeat schedule.
+    help="""List, run or delete an agent's schedules.
 
 ```
+tiny-harness schedules list --config ledger.toml
+tiny-harness schedules run nightly --config ledger.toml
 tiny-harness schedules delete --config ledger.toml
 ```
 """,
@@ -37,6 +39,7 @@ tiny-harness schedules delete --config ledger.toml
 State = Literal["submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled"]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 TaskId = Annotated[str, Parameter(name="ID", help="The task's id.")]
+ScheduleId = Annotated[str, Parameter(name="ID", help="The schedule's id.")]
 
 
 @Parameter(name="*")
@@ -125,16 +128,39 @@ async def purge(task_id: TaskId, /, *, target: Target) -> None:
     print(printable(f"Purged {task_id}."))
 
 
-@schedules.command
+@schedules.command(name="list", sort_key=0)
+async def list_schedules(*, target: Target, as_json: AsJson = False) -> None:
+    """List the schedules in the agent's file, each with its next and last run."""
+    from tiny_harness import operations
+    from tiny_harness_supervisor.cli.task_views import print_schedule_table
+
+    rows = await operations.list_schedules(target.settings())
+    _print_json(rows) if as_json else print_schedule_table(rows)
+
+
+@schedules.command(sort_key=1)
+async def run(schedule_id: ScheduleId, /, *, target: Target) -> None:
+    """Start a schedule's task now, unless its last one is unfinished, and print the task's id."""
+    from tiny_harness.operations import run_schedule
+
+    print(await run_schedule(target.settings(), schedule_id))
+
+
+@schedules.command(sort_key=2)
 async def delete(*, target: Target) -> None:
-    """Delete the heartbeat schedule of an agent that you have retired. Starting the agent makes it again."""
+    """Delete all the schedules of an agent that you have retired. Starting the agent makes them again."""
+    from tiny_harness.durable.temporal import HEARTBEAT
     from tiny_harness.operations import delete_schedule
 
     settings = target.settings()
-    if await delete_schedule(settings):
+    deleted = await delete_schedule(settings)
+    if HEARTBEAT in deleted:
         print(f"Deleted the heartbeat schedule of {settings.agent.id}.")
     else:
         print(f"{settings.agent.id} has no heartbeat schedule.")
+    for name in deleted:
+        if name != HEARTBEAT:
+            print(printable(f"Deleted the schedule {name.rpartition('/')[2]} of {settings.agent.id}."))
 
 
 def _print_json(value: object) -> None:
