@@ -4,8 +4,11 @@ from zoneinfo import ZoneInfo
 
 import anyio
 import pytest
+from temporalio.client import ScheduleHandle
+from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.a2a import Puppet
+from tests.support.postgres import new_database
 from tests.support.schedules import SECOND, begin_firing, described, fire, firing_times, once_made
 from tests.support.waiting import eventually, reaches
 from tiny_harness import HarnessError
@@ -94,8 +97,11 @@ async def test_a_callers_task_in_the_same_context_holds_up_no_schedule(start):
     await reaches(agent, await run_schedule(agent.harness.settings, "nightly"), "COMPLETED", **OWNER)
 
 
-async def test_runs_that_come_together_make_one_task(start):
-    agent = await start(Puppet(), schedules=[nightly(message="ask")])
+@pytest.mark.parametrize("store", [{}, {"url_env": "STORE_URL"}], ids=["sqlite", "postgres"])
+async def test_runs_that_come_together_make_one_task(start, store, monkeypatch):
+    if store:
+        monkeypatch.setenv("STORE_URL", new_database())
+    agent = await start(Puppet(), schedules=[nightly(message="ask")], store=store)
 
     async def run():
         with suppress(HarnessError):
@@ -121,6 +127,27 @@ async def test_firings_that_found_no_worker_make_one_task(start):
     await newest.result()
     await all_completed(agent)
     await fire(*schedule, past + 4 * DAY)  # A straggler from the same outage.
+
+    assert len(await task_ids(agent)) == 1
+
+
+async def test_a_start_replaces_a_schedule_that_is_stuck(start, monkeypatch):
+    agent = await start(Puppet(), schedules=[nightly()])
+    client, schedule_id = at_temporal(agent)
+    made_at = (await (await once_made(client, schedule_id)).describe()).info.created_at
+    await agent.stop()
+    describe = ScheduleHandle.describe
+
+    async def as_after_a_year_of_missed_minutes(handle, **options):
+        found = await describe(handle, **options)
+        if found.info.created_at == made_at:
+            words = "Unable to query workflow due to Workflow Task in failed state."
+            raise RPCError(words, RPCStatusCode.FAILED_PRECONDITION, b"")
+        return found
+
+    monkeypatch.setattr(ScheduleHandle, "describe", as_after_a_year_of_missed_minutes)
+    agent = await start(Puppet(), schedules=[nightly()])
+    await fire(client, schedule_id, FIRST)
 
     assert len(await task_ids(agent)) == 1
 

@@ -74,7 +74,7 @@ class Temporal:
         The heartbeat schedule lists the others, since a search of the namespace is slow and may lag. One is
         listed before it is made and until it is deleted, so a crash leaves none behind.
         """
-        heartbeat = await self._describe(HEARTBEAT)
+        heartbeat = await self._working(HEARTBEAT)
         listed, wanted = await self._listed(heartbeat), self._wanted()
         for name in listed - wanted.keys():
             await self._delete(name)
@@ -83,13 +83,13 @@ class Temporal:
             await self._put(HEARTBEAT, schedule, heartbeat)
         for name, schedule in wanted.items():
             # An update could discard the firings that Temporal is catching up on.
-            if not ((found := await self._describe(name)) and _fires_alike(found.schedule, schedule)):
+            if not ((found := await self._working(name)) and _fires_alike(found.schedule, schedule)):
                 await self._put(name, schedule, found)
 
     async def delete_schedules(self) -> list[str]:
         """The names of those that there were: `HEARTBEAT`, and `schedules/<id>`. Raises HarnessError."""
         with _explained("delete the schedules"):
-            names = await self._listed(await self._describe(HEARTBEAT)) | self._wanted().keys()
+            names = await self._listed(await self._working(HEARTBEAT)) | self._wanted().keys()
             return [name for name in (*sorted(names), HEARTBEAT) if await self._delete(name)]
 
     async def next_firings(self, schedule_id: str) -> list[datetime]:
@@ -134,6 +134,21 @@ class Temporal:
             return await self.client.get_schedule_handle(self._id(name)).describe(rpc_timeout=_RPC_TIMEOUT)
         return None
 
+    async def _working(self, name: str) -> ScheduleDescription | None:
+        """Like `_describe`, but a schedule that is stuck is deleted.
+
+        Temporal goes through every missed firing, and after some hundred thousand it fails for good.
+        """
+        try:
+            return await self._describe(name)
+        except RPCError as error:
+            if error.status != RPCStatusCode.FAILED_PRECONDITION or "failed state" not in error.message:
+                raise
+        log.warning("%s is stuck in Temporal, so it is deleted there", name)
+        with _if_there():
+            await self.client.get_schedule_handle(self._id(name)).delete(rpc_timeout=_RPC_TIMEOUT)
+        return None
+
     async def _put(self, name: str, schedule: Schedule, found: ScheduleDescription | None) -> None:
         try:
             if found:
@@ -151,7 +166,7 @@ class Temporal:
             log.error("Temporal refused %s: %s. Correct it, and reload.", name, error)
 
     async def _delete(self, name: str) -> bool:
-        if not (found := await self._describe(name)):
+        if not (found := await self._working(name)):
             return False
         with _if_there():
             await self.client.get_schedule_handle(self._id(name)).delete(rpc_timeout=_RPC_TIMEOUT)
