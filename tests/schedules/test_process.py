@@ -30,6 +30,7 @@ async def test_the_commands_and_a_reload(tmp_path, temporal_address):
     server = remote(temporal_address, queue)
     desk = write_agent(folder, "desk", server + schedule("nightly") + schedule("old"))
     ledger = write_agent(folder, "ledger", remote(temporal_address, f"{queue}2") + schedule("nightly"))
+    write_agent(folder, "mover", remote(temporal_address, f"{queue}3") + schedule("nightly"))
 
     async def command(*words):
         return await run_sync(run_command, "schedules", *words, "--config", desk, "--state-dir", state)
@@ -39,13 +40,17 @@ async def test_the_commands_and_a_reload(tmp_path, temporal_address):
             ours, theirs = f"desk/{queue}/schedules", f"ledger/{queue}2/schedules"
             await once_made(client, f"{ours}/old")
             await once_made(client, f"{theirs}/nightly")
+            await once_made(client, f"mover/{queue}3/schedules/nightly")
 
             write_agent(folder, "desk", server + schedule("nightly", "Sum up.") + schedule("new"))
+            write_agent(folder, "mover", remote(temporal_address, f"{queue}4") + schedule("nightly"))
             ledger.unlink()
-            assert await run_sync(service.reload) == "reloaded: restarted desk; removed ledger"
+            assert await run_sync(service.reload) == "reloaded: restarted desk, mover; removed ledger"
             await once_made(client, f"{ours}/new")
             assert not await described(client, f"{ours}/old")
             assert not await described(client, f"{theirs}/nightly")
+            assert not await described(client, f"mover/{queue}3/schedules/nightly")
+            await once_made(client, f"mover/{queue}4/schedules/nightly")
 
             task_id = (await command("run", "nightly")).stdout.strip()
             owner = service.agent("desk", participant="schedule:nightly")
