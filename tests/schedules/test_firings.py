@@ -158,6 +158,7 @@ async def test_a_start_replaces_a_schedule_that_is_stuck(start, monkeypatch):
         ("Europe/Berlin", "2086-03-31", "30 2 31 3 *", []),
         ("Europe/Berlin", "2086-10-27", "30 2 27 10 *", ["02:30 CET"]),
         ("Europe/Berlin", "2086-10-27", "30 1 27 10 *", ["01:30 CEST"]),
+        ("Australia/Lord_Howe", "2086-04-07", "0 1 7 4 *", ["01:00 +11"]),
         ("America/New_York", "2086-11-03", "30 1 3 11 *", ["01:30 EDT"]),
         ("America/New_York", "2086-11-03", "30 * 3 11 *", ["00:30 EDT", "01:30 EDT", "01:30 EST"]),
     ],

@@ -50,9 +50,12 @@ def time_meant(entry: ScheduleSettings, fired: datetime) -> datetime:
     East of Greenwich, when the clocks go back, it repeats the hour before the one that comes twice:
     a 01:30 job in Berlin fires at 02:30 too.
     """
-    hours = read_cron(entry.cron).hours
+    cron = read_cron(entry.cron)
     local, earlier = fired.astimezone(entry.zone), (fired.astimezone(UTC) - _HOUR).astimezone(entry.zone)
-    return earlier if local.hour not in hours and earlier.hour in hours else local
+    fits, earlier_fits = (
+        time.hour in cron.hours and time.minute in cron.minutes for time in (local, earlier)
+    )
+    return earlier if earlier_fits and not fits else local
 
 
 def firing_name(entry: ScheduleSettings, meant: datetime) -> str:
