@@ -53,7 +53,7 @@ def next_event(dice):
         ("decide", pick, dice.choice([*PEOPLE]), dice.random() < 0.8, amount): 12,
         ("reply", dice.choice(["yes", "yes", "no", "ok"]), dice.choice([None, pick])): 3,
         ("crash", pick, dice.randrange(4)): 4,
-        ("wait", dice.choice([2000, 4000])): 1,
+        ("wait", dice.choice([2000, 4000])): 2,
         ("reload",): 1,
         ("cancel",): 0.3,
     }
@@ -174,7 +174,7 @@ async def world(tmp_path, monkeypatch):
 
 async def test_no_order_of_events_runs_a_call_without_its_approval(world):
     totals = Counter()
-    for seed in range(60):
+    for seed in range(80):
         dice = Random(seed)
         await world.begin(dice.choices(AMOUNTS, k=dice.randint(1, 3)))
         for _ in range(20):

@@ -108,5 +108,6 @@ def _denial(call: CallContext, response: Response) -> str:
     record = call.record
     if record.verdicts.get(response.request_id or "") == "expired":
         return "The request for approval expired, so the call did not run."
-    who = "The participant" if record.terms is None or record.terms.by is None else "The approver"
+    by_user = record.responder is None or record.responder.id == call.task.user_id
+    who = "The participant" if by_user else "The approver"
     return f"{who} did not approve this call. {response.text}".strip()

@@ -20,6 +20,10 @@ _YES = re.compile(r"(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*", re.IGNOR
 _NO = re.compile(
     r"(no(?! (problem|worries|idea))|nope|n$|deny|denied|reject(ed)?|declined?)\b", re.IGNORECASE
 )
+# Python counts these fillers, joiners and variation selectors as printable, but they show nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,12 @@ class Incoming:
 def approval_text(tool: str, arguments: JsonObject) -> str:
     """Whoever approves must see all that will run, so invisible characters are spelled out."""
     call = f"{tool} {json.dumps(arguments, ensure_ascii=False, sort_keys=True)}"
-    visible = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in call)
-    return f"Approve the call {visible}? Reply yes or no."
+    return f"Approve the call {spelled_out(call)}? Reply yes or no."
+
+
+def spelled_out(text: str) -> str:
+    """`text` on one line, with each invisible character as its JSON escape."""
+    return "".join(c if c.isprintable() and not _BLANK.match(c) else json.dumps(c)[1:-1] for c in text)
 
 
 def nests_too_deep(arguments: JsonValue) -> bool:

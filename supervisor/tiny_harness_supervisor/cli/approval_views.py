@@ -7,8 +7,8 @@ from datetime import datetime
 
 from tiny_harness.task.approvals import Approval
 from tiny_harness.task.audit import AuditEntry
+from tiny_harness.task.requests import spelled_out
 from tiny_harness.task.transcript import JsonObject
-from tiny_harness_supervisor.cli.terminal import spelled_out
 
 
 def print_approvals(approvals: Sequence[Approval]) -> None:
