@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from tiny_harness import registry
 from tiny_harness.agent.agent import Agent
-from tiny_harness.agent.builtins import ASK_PARTICIPANT, UPDATE_PLAN, peer_tool_name
+from tiny_harness.agent.builtins import builtin_tools, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
 from tiny_harness.agent.models import open_model
 from tiny_harness.agent.models.protocol import Model
@@ -38,7 +38,7 @@ from tiny_harness.store.store import Store, open_store
 from tiny_harness.task_service import TaskService
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger, logging_to
-from tiny_harness.telemetry.metrics import forget_agent, set_task_counts
+from tiny_harness.telemetry.metrics import forget_agent
 from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness.telemetry.spans import Tracing
 from tiny_harness.web.card import build_card
@@ -144,10 +144,10 @@ class Harness:
         return None if await state.temporal.is_reachable() else "Temporal is unreachable"
 
     async def refresh_metrics(self) -> None:
-        """Update the gauge of tasks by state now, instead of at the next heartbeat."""
+        """Update the metrics that are read from the store now, instead of at the next heartbeat."""
         if state := self._open_state():
             with suppress(StoreUnavailable):
-                set_task_counts(self.settings.agent.id, await state.store.queries.counts())
+                await state.store.refresh_metrics()
 
     async def __aenter__(self) -> Self:
         if self._life:
@@ -251,7 +251,7 @@ class Harness:
         peers = {peer_tool_name(entry.id): Peer(entry, settings) for entry in settings.agents}
         for peer in peers.values():
             await stack.enter_async_context(peer.http)
-        reserved = [ASK_PARTICIPANT.name, UPDATE_PLAN.name, *peers]
+        reserved = [*(spec.name for spec in builtin_tools(settings)), *peers]
         return Agent(
             settings=settings,
             store=store,

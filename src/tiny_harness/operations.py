@@ -8,6 +8,7 @@ import anyio
 from pydantic_core import to_jsonable_python
 
 from tiny_harness import approval_service, wire
+from tiny_harness.agent.tools.results import as_untrusted
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import attach
 from tiny_harness.durable.dispatcher import open_dispatcher
@@ -20,6 +21,7 @@ from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store, open_store
 from tiny_harness.task.approvals import Approval, Decision
 from tiny_harness.task.audit import AuditEntry
+from tiny_harness.task.calls import Call
 from tiny_harness.task.decisions import AlreadyDecided, BadEdit
 from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Task
@@ -53,6 +55,7 @@ async def show_task(settings: Settings, task_id: str) -> JsonObject:
     return {
         "task": wire.to_json(wire.task_to_wire(snapshot)),
         "user": to_jsonable_python(task.user),
+        "calls": [_describe(call) for _, call in sorted(task.calls.items())],
         "transcript": to_jsonable_python(transcript),
         "audit": to_jsonable_python(audit),
     }
@@ -64,6 +67,36 @@ async def cancel_task(settings: Settings, task_id: str) -> None:
             wake(await store.change(task_id, cancel))
         except TaskEnded:
             raise HarnessError(f"The task {task_id} has already ended.") from None
+
+
+async def settle_call(
+    settings: Settings, task_id: str, call: str, by: Participant, *, happened: bool, result: str = ""
+) -> None:
+    """`call` is its number in the task, or the id that the model gave it."""
+
+    def settle(task: Task) -> None:
+        unknown = [each for _, each in sorted(task.calls.items()) if each.is_unknown]
+        named = [each for each in task.calls.values() if call == str(each.number)]
+        named = named or [each for each in unknown if call == each.tool_call.id]
+        if len(named) != 1 or not named[0].is_unknown:
+            choices = ", ".join(f"{each.number} ({each.tool})" for each in unknown)
+            cure = f"Name one of these by its number: {choices}." if unknown else "This task has none."
+            raise HarnessError(f"Only a call whose outcome is unknown and unsettled can be settled. {cure}")
+        if named[0].is_open:
+            raise HarnessError(
+                "The agent is still checking or canceling that call. Try again when it is done."
+            )
+        text = result and as_untrusted(result, settings.tools.max_result_bytes)
+        named[0].settle(text, "command", by, happened=happened)
+
+    async with _store(settings) as store:
+        await store.change(task_id, settle)
+
+
+def _describe(call: Call) -> JsonObject:
+    entry = call.entry
+    outcome = {"state": call.state.value, "outcome": entry.outcome, "settled": entry.settled}
+    return {"number": call.number, "id": call.tool_call.id, "tool": call.tool, "key": call.key, **outcome}
 
 
 async def list_approvals(settings: Settings) -> list[Approval]:

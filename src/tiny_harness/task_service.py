@@ -10,6 +10,7 @@ from uuid import uuid4
 import anyio
 
 from tiny_harness import approval_service
+from tiny_harness.agent.builtins import SLEEP
 from tiny_harness.config import Settings
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
@@ -21,7 +22,8 @@ from tiny_harness.store.watch import Watch
 from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task.approvals import Decision
 from tiny_harness.task.budget import Budget, Lineage
-from tiny_harness.task.events import StatusChanged, TextStreamed
+from tiny_harness.task.callbacks import take_answer
+from tiny_harness.task.events import Status, StatusChanged, TextStreamed
 from tiny_harness.task.messages import receive
 from tiny_harness.task.people import Participant, is_among
 from tiny_harness.task.privacy import plain_event, plain_snapshot, sees_details
@@ -106,6 +108,7 @@ class TaskService:
             batch=lineage.batch or "",
             trace=trace,
             due_at=due_at,
+            told_time_at=0 if SLEEP.name in self._settings.tools.builtin else None,
         )
         receive(task, message)
         if refusal := task.budget.refusal(self._url):
@@ -169,12 +172,26 @@ class TaskService:
         return self._shown(participant, await self._store.queries.snapshot(task, history, MAX_WEIGHT))
 
     async def outcome(
-        self, participant: Participant | None, task: Task, *, wait: bool, history: int | None
+        self,
+        participant: Participant | None,
+        task: Task,
+        *,
+        wait: bool,
+        history: int | None,
+        leaves_waits: bool,
     ) -> Snapshot:
-        """The task now or, with `wait`, once it has ended, waits for a person, or the agent stops."""
+        """The task now or, with `wait`, once it has ended or waits for a person, or the agent stops.
+
+        With `leaves_waits`, a long sleep or a wait for a callback is not sat through either.
+        """
+
+        def is_at_rest() -> bool:
+            waiting = watch.task.status.waiting if leaves_waits else None
+            return watch.state.settled or self._stopping.is_set() or bool(waiting and waiting.is_long)
+
         with self._store.watches.on(task) as watch:
             if wait:
-                await watch.until(lambda: watch.state.settled or self._stopping.is_set())
+                await watch.until(is_at_rest)
                 is_current = (
                     watch.task.version == watch.version and len(watch.task.calls) == watch.task.call_count
                 )
@@ -185,15 +202,15 @@ class TaskService:
         self,
         participant: Participant | None,
         task: Task,
-        until: Callable[[State], bool],
+        until: Callable[[Status], bool],
         *,
         history: int | None,
     ) -> AsyncGenerator[Snapshot | StatusChanged | TextStreamed]:
         """The task as it stands, then every later event. A status has the calls. The reader sets the pace."""
-        seq, state, has_details = task.seq, task.state, sees_details(self._settings.server, participant)
+        seq, status, has_details = task.seq, task.status, sees_details(self._settings.server, participant)
         with self._store.watches.on(task) as watch, open_stream(task.agent):
             yield await self._snapshot(participant, task, watch, history)
-            while not (until(state) or watch.purged or self._stopping.is_set()):
+            while not (until(status) or watch.purged or self._stopping.is_set()):
                 version = watch.version
                 if (events := watch.events(after=seq)) is None:
                     events = await self._store.queries.events(task.id, after=seq)
@@ -205,7 +222,7 @@ class TaskService:
                         yield event
                     elif isinstance(event, StatusChanged):
                         yield event if has_details else plain_event(event, task.agent)
-                        if until(state := event.status.state):
+                        if until(status := event.status):
                             return
 
     async def approvals(self, participant: Participant | None, after: str | None) -> Page:
@@ -254,6 +271,14 @@ class TaskService:
         if not is_valid_id(task_id := call_id.partition(".")[0]):
             raise UnknownTask
         self._dispatcher.dispatch(await self._store.change(task_id, note, all_calls=False))
+
+    async def take_callback(self, call_id: str, token: str, answer: str) -> None:
+        """The result of a deferred call. Raises UnknownTask, or an error of `task.callbacks`."""
+        task_id, _, number = call_id.partition(".")
+        if not is_valid_id(task_id):
+            raise UnknownTask
+        task = await self._store.change(task_id, lambda task: take_answer(task, number, token, answer))
+        self._dispatcher.dispatch(task)
 
     async def _snapshot(
         self, participant: Participant | None, task: Task, watch: Watch, history: int | None

@@ -127,7 +127,7 @@ class RunningAgent:
         context_id: str | None = None,
         wait: bool = True,
     ) -> TaskView:
-        """Send text or data and, with `wait`, return when the task ends or asks."""
+        """Send text or data and, with `wait`, return when the task ends, asks or begins a long wait."""
         message = a2a.Message(
             message_id=str(uuid4()),
             role=a2a.Role.ROLE_USER,
@@ -135,7 +135,11 @@ class RunningAgent:
             context_id=context_id,
             parts=[a2a.Part(text=content) if isinstance(content, str) else wire.data_part(content)],
         )
-        request = a2a.SendMessageRequest(message=message, configuration={"return_immediately": not wait})
+        request = a2a.SendMessageRequest(
+            message=message,
+            configuration={"return_immediately": not wait},
+            metadata={wire.RETURN_AT_WAIT_KEY: True},
+        )
         (response,) = [
             event async for event in self._client.send_message(request, context=self._as(participant))
         ]

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 TASK_EXTENSION = "urn:tiny-harness:task:v1"
 LINEAGE_KEY = "tiny-harness/delegation"
+RETURN_AT_WAIT_KEY = "tiny-harness/return-at-wait"
 PARTICIPANT_HEADER = "X-Participant-Id"
 PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 

@@ -120,7 +120,7 @@ def _python_objects(settings: Settings) -> list[str]:
         *(rule.when for rule in settings.tools.approval),
         *(server.token_from for server in settings.mcp.values()),
     ]
-    return [*settings.tools.python, *filter(None, optional)]
+    return [*settings.tools.python, *settings.tools.verify.values(), *filter(None, optional)]
 
 
 def _version(settings: Settings) -> object:

@@ -1,6 +1,7 @@
 """The tools that act on the task itself, as the model sees them."""
 
 from tiny_harness.agent.models.protocol import ToolSpec
+from tiny_harness.config import Settings
 from tiny_harness.task.transcript import JsonObject
 
 
@@ -34,10 +35,28 @@ UPDATE_PLAN = ToolSpec(
     ),
 )
 
+SLEEP = ToolSpec(
+    "sleep",
+    "Wait, for minutes or for days, and then go on with this task. Give either seconds or until.",
+    _object(
+        [],
+        seconds={"type": "number", "minimum": 0},
+        until={
+            "type": "string",
+            "description": "An ISO 8601 time with its offset, such as 2030-01-31T09:00:00Z.",
+        },
+        reason={"type": "string", "description": "What you wait for. The user may see it."},
+    ),
+)
+
 ASK_PEER_PARAMETERS = _object(
     ["request"],
     request={"type": "string", "minLength": 1, "description": "The whole request. It cannot see this chat."},
 )
+
+
+def builtin_tools(settings: Settings) -> list[ToolSpec]:
+    return [ASK_PARTICIPANT, UPDATE_PLAN, *([SLEEP] if SLEEP.name in settings.tools.builtin else [])]
 
 
 def peer_tool_name(peer_id: str) -> str:

@@ -3,13 +3,16 @@
 import time
 
 from tiny_harness.agent.attempt import Attempt
-from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UPDATE_PLAN
+from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, SLEEP, UPDATE_PLAN
 from tiny_harness.agent.tools.arguments import parse_arguments, read_arguments
 from tiny_harness.agent.tools.tool import ToolDenied, ToolError
-from tiny_harness.calls.context import Ask, CallContext, Done, Next, Retry, Wait
+from tiny_harness.calls import deferred
+from tiny_harness.calls.context import Ask, CallContext, Done, Next, Park, Retry, Wait
 from tiny_harness.calls.delegation import abandon, delegate, trace_end, withdraw
+from tiny_harness.calls.doubt import settle_after_end
 from tiny_harness.calls.plan import update_plan
 from tiny_harness.calls.question import ask_participant
+from tiny_harness.calls.sleep import sleep
 from tiny_harness.calls.tool import use_tool
 from tiny_harness.task import progress
 from tiny_harness.task.decisions import expire_requests
@@ -27,19 +30,28 @@ async def advance(attempt: Attempt, number: int) -> None:
     news_seen = call.record.news
     if call.record.state is CallState.RUNNING:  # The store took the mark, but never said so.
         await call.change(lambda task: task.call(number).interrupt())
-    step = await (withdraw(call) if call.record.state is CallState.WITHDRAWING else _by_kind(call))
+    if call.record.state is not CallState.WITHDRAWING:
+        step = await _by_kind(call)
+    else:
+        step = await (withdraw(call) if call.record.delegation else settle_after_end(call))
+    try:
+        await _store(call, step, news_seen)
+    except Overtaken:
+        await _report_late(call, step)
+        raise
+
+
+async def _store(call: CallContext, step: Next | None, news_seen: int) -> None:
+    number = call.number
     match step:
         case Ask():
             await _ask(call, step, news_seen)
         case Wait(seconds):
             await call.change(lambda task: task.call(number).wait(time.time() + seconds, news_seen))
-        case Retry(seconds, maybe_happened, uses_attempt):
-            at = time.time() + seconds
-            await call.change(
-                lambda task: task.call(number).fail(
-                    at, maybe_happened=maybe_happened, uses_attempt=uses_attempt
-                )
-            )
+        case Park():
+            await _park(call, step)
+        case Retry():
+            await _retry(call, step)
         case Done():
             await _finish(call, step)
         case None:
@@ -51,6 +63,10 @@ async def _by_kind(call: CallContext) -> Next:
     try:
         if name == ASK_PARTICIPANT.name:
             return ask_participant(call, parse_arguments(arguments, ASK_PARTICIPANT.parameters))
+        if (callback := call.record.callback) and callback.is_placed:
+            return await deferred.resume(call, callback, read_arguments(arguments))
+        if name == SLEEP.name and name in call.agent.settings.tools.builtin:
+            return sleep(call, read_arguments(arguments))
         if name == UPDATE_PLAN.name:
             return update_plan(parse_arguments(arguments, UPDATE_PLAN.parameters))
         if peer := call.agent.peers.get(name):
@@ -76,29 +92,65 @@ async def _ask(call: CallContext, ask: Ask, news_seen: int) -> None:
     await call.change(put)
 
 
+async def _park(call: CallContext, park: Park) -> None:
+    def put(task: Task) -> None:
+        if park.also:
+            park.also(task)
+        progress.park(task, call.number, park.waiting)
+
+    await call.change(put)
+
+
+async def _retry(call: CallContext, retry: Retry) -> None:
+    def fail(task: Task) -> None:
+        record = task.call(call.number)
+        at = 0 if record.callback and record.callback.is_answered else time.time() + retry.seconds
+        record.fail(at, maybe_happened=retry.maybe_happened, uses_attempt=retry.uses_attempt)
+        if record.check:
+            record.check.is_due = retry.then_check
+
+    await call.change(fail)
+
+
 async def _finish(call: CallContext, done: Done) -> None:
     def finish(task: Task) -> None:
+        record = task.call(call.number)
+        if (
+            done.outcome != "ok"
+            and record.callback
+            and record.callback.is_answered
+            and not record.entry.outcome
+        ):
+            record.interrupt()  # A post has been accepted meanwhile, and it is the result.
+            return
         if done.also:
             done.also(task)
         progress.finish_call(task, call.number, done.outcome, done.text)
 
-    try:
-        before = call.record
-        await call.change(finish)
-    except Overtaken:
-        # Only a tool's success is news to whoever overtook us. They find out the rest by themselves.
-        if done.outcome == "ok" and not done.also:
-            await _report_late(call, done.text)
-        raise
+    before = call.record
+    await call.change(finish)
     if call.record.entry.outcome == "unknown":
-        log.warning("the outcome of a call to %s is unknown", before.tool)
+        log.warning("the outcome of call %d, to %s, is unknown", call.number, before.tool)
     if before.delegation:
         trace_end(call, before.delegation)
 
 
-async def _report_late(call: CallContext, text: str) -> None:
-    store, task_id = call.agent.store, call.task.id
-    await call.attempt.insist(
-        lambda: store.change(task_id, lambda task: progress.take_late_result(task, call.number, text))
-    )
-    log.warning("call %d succeeded after its task had moved on", call.number)
+async def _report_late(call: CallContext, step: Next | None) -> None:
+    """Whoever overtook us needs to know of a tool's success, and that a try of ours is over."""
+    store = call.agent.store
+    result = step.text if isinstance(step, Done) and step.outcome == "ok" and not step.also else None
+    is_over = isinstance(step, Retry | Park) or (isinstance(step, Done) and step.outcome == "error")
+
+    def report(task: Task) -> None:
+        record = task.calls[call.number]
+        if result is not None:
+            progress.take_late_result(task, call.number, result)
+        elif record.is_open and record.maker == store.owners.own_id:
+            record.maker = None
+        else:
+            raise Overtaken
+
+    if result is not None or is_over:
+        await call.attempt.insist(lambda: store.change(call.task.id, report))
+    if result is not None:
+        log.warning("call %d succeeded after its task had moved on", call.number)

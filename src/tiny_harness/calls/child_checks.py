@@ -42,7 +42,7 @@ def has_stood_still(call: CallContext) -> bool:
 
 def _pause(call: CallContext, peer: Peer) -> float:
     record, parked = call.record.under_way, call.record.state is CallState.ASKING
-    waiting = bool(call.record.waiting)
+    waiting = call.record.waiting
     seconds = record.next_check(peer.entry.follow_interval, parked=parked, waiting=waiting)
     if parked or (waiting and not record.failing_since):
         return peer.parked.join(call.id, seconds)

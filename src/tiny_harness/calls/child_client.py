@@ -5,6 +5,7 @@ after any crash. It stays on the child's stream for a moment, as most answer qui
 brings the next check.
 """
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import cast
@@ -28,6 +29,7 @@ from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.people import USER_KEY
 from tiny_harness.task.requests import Request
+from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject, Outcome
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import trace_headers
@@ -42,6 +44,7 @@ _ACKNOWLEDGE_GRACE_SECONDS = 3
 _GATHER_SECONDS = 0.05
 _LINGER_SECONDS = 1
 _FOLLOW_SECONDS = 60
+_WAKE_UP = "[The user has written again. Stop waiting, and report where things stand.]"
 _MAX_UPDATES = 200
 """From one stream. Each may be stored, so a child that sends more is left until the next check."""
 
@@ -67,6 +70,7 @@ class ChildClient:
             if not (child.ended or call.task.state.terminal):
                 await self._pass_responses_down()
                 await self._arrange_updates()
+                await self._wake_from_sleep()
             if fault := child.why_not_shown:
                 return await self.give_up(f"{peer.id} asked for an approval that {fault}. It was not given.")
             if child.state == "UNSPECIFIED" and has_stood_still(call):
@@ -191,7 +195,7 @@ class ChildClient:
         context = ClientCallContext(service_parameters=trace_headers(self._record.trace))
         return _closing(client.send_message(request, context=context))
 
-    # Its questions and approvals.
+    # Its questions, approvals and sleeps.
 
     @property
     def _open_requests(self) -> list[Request]:
@@ -210,20 +214,12 @@ class ChildClient:
         if later := self._open_requests[1:]:
             await call.change(lambda task: progress.hold_response(task, call.number, response, later[0]))
             return
-        message = a2a.Message(
-            message_id=f"{call.id}.{self._record.responses}",
-            task_id=child.task.id,
-            context_id=child.task.context_id,
-            parts=child.reply([*self._record.held, response]),
-        )
         # Our own agents move on before they answer. Others may show the old request a while longer.
         may_still_show = None if child.request else next(iter(child.requests), None)
         try:
-            async with await self._send(message, streaming=False) as events:
-                with peer.exchange():
-                    answer = await anext(events)
-            if answer.HasField("task"):  # A plain message here is no more than a receipt.
-                child.apply(answer)
+            await self._tell(
+                f"{call.id}.{self._record.responses}", child.reply([*self._record.held, response])
+            )
         except PeerError as error:
             if not error.is_final or isinstance(error.answer, TaskNotFoundError):
                 raise
@@ -231,6 +227,36 @@ class ChildClient:
             may_still_show = None
         await call.change(lambda task: progress.pass_responses(task, call.number, may_still_show))
         await self._observe()
+
+    async def _wake_from_sleep(self) -> None:
+        """The user's words are for our own model, which reads them once the child has answered."""
+        call, child, unread = self._call, self._child, len(self._call.task.inbox)
+        if not self._record.owes_wake(child.waiting, unread):
+            return
+        # By naming a request that does not exist, it cannot be taken for the reply to a new one.
+        parts = [a2a.Part(text=_WAKE_UP), wire.data_part({"request_id": "none"})]
+        try:
+            await self._tell(f"{call.id}.wake.{unread}", parts)
+        except PeerError as error:
+            if not error.is_final:
+                raise
+            log.warning("%s could not be woken: %s", self._peer.id, error)
+
+        def note(task: Task) -> None:
+            record = task.call(call.number).under_way
+            record.wakes, record.changed_at = unread, time.time()
+
+        await call.change(note)
+        await self._observe()
+
+    async def _tell(self, message_id: str, parts: list[a2a.Part]) -> None:
+        task = self._child.task
+        message = a2a.Message(message_id=message_id, task_id=task.id, context_id=task.context_id, parts=parts)
+        async with await self._send(message, streaming=False) as events:
+            with self._peer.exchange():
+                answer = await anext(events)
+        if answer.HasField("task"):  # A plain message here is no more than a receipt.
+            self._child.apply(answer)
 
     # Keeping up with it.
 

@@ -14,6 +14,7 @@ from tiny_harness.task.calls import Call
 from tiny_harness.task.requests import Request
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject, Outcome
+from tiny_harness.task.waiting import Waiting
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,22 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Park:
+    """Like Wait, for a time that the task's caller is told of."""
+
+    waiting: Waiting
+    also: Edit | None = None
+
+
+@dataclass(frozen=True)
 class Retry:
     seconds: float
     maybe_happened: bool
     uses_attempt: bool = True
+    then_check: bool = False
 
 
-Next = Done | Ask | Wait | Retry
+Next = Done | Ask | Wait | Park | Retry
 
 
 class CallContext:
@@ -71,10 +81,17 @@ class CallContext:
     def age(self) -> float:
         return time.time() - self.record.entry.started_at
 
-    def use(self, name: str, arguments: JsonObject, key: str) -> ToolUse:
+    def use(self, name: str, arguments: JsonObject, key: str, callback_url: str | None = None) -> ToolUse:
         task = self.task
         return ToolUse(
-            name, arguments, task.id, task.context_id, task.reporter or None, key, copy.deepcopy(task.user)
+            name,
+            arguments,
+            task.id,
+            task.context_id,
+            task.reporter or None,
+            key,
+            copy.deepcopy(task.user),
+            callback_url,
         )
 
     async def doubts(self, fingerprint: Fingerprint) -> Doubts:

@@ -5,18 +5,21 @@ from contextlib import AsyncExitStack
 
 from tiny_harness.agent.tools import binding
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
+from tiny_harness.calls import deferred, doubt
 from tiny_harness.calls.approval import Proposal, require_approval
-from tiny_harness.calls.context import CallContext, Done, Next, Wait
+from tiny_harness.calls.check import has_stopped
+from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
 from tiny_harness.calls.repeats import Doubts, Fingerprint
+from tiny_harness.task.outside import Check
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 
 
 async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
-    agent, outcome = call.agent, Wait(0)
+    agent, record, outcome = call.agent, call.record, Wait(0)
+    if record.in_doubt and (not tool.idempotent or (record.check and record.check.is_due)):
+        return await doubt.resolve(call, tool)
     own, bound = binding.with_user(tool, given, call.task.user)
-    if call.record.in_doubt and not tool.idempotent:
-        return Done("unknown")
     async with (
         call.attempt.while_wanted(stop_grace=agent.settings.server.stop_timeout),
         AsyncExitStack() as stack,
@@ -38,7 +41,8 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         if not call.record.fingerprint:
             key = min(doubts.keys - call.keys_of_others(call.task), default=key)
         doubts = Doubts()
-    use = call.use(tool.name, binding.with_call(tool, own | bound, {"idempotency_key": key}), key)
+    url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
+    use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
     await call.agent.toolbox.vet(use)
     proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {})
     if held := await require_approval(call, proposal, tool.rules, doubts):
@@ -48,7 +52,8 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         record = task.call(call.number)
         record.start(fingerprint.plain, key, repeatable=tool.idempotent)
         record.tool = record.entry.name = tool.name
-        record.bound = bound
+        record.bound, record.maker = bound, call.agent.store.owners.own_id
+        record.callback, record.check = callback, Check() if tool.check else None
 
     return await _run(call, tool, use) if await call.start(start, key) else Wait(0)
 
@@ -75,4 +80,16 @@ async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
                 retry = call.retry(maybe_happened=unknown)
         span.outcome(done.outcome)
         span.content(lambda: json.dumps(use.arguments), lambda: done.text)
-        return retry or done
+    if retry:
+        return retry
+    if done.outcome == "ok":
+        return deferred.wait_for_answer(call, record.callback, done.text) if record.callback else done
+    if done.outcome == "error" and not call.record.interrupted:
+        return done
+    if tool.check and await has_stopped(tool, use):
+        pause = (
+            call.agent.retry_delay(call.record.failures + 1)
+            or call.agent.settings.retries.default.initial_interval
+        )
+        return Retry(pause, maybe_happened=True, then_check=True)
+    return doubt.give_up(call, done.text)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PrivateAttr, Strict, ValidationInfo, field_validator, model_validator
 
 from tiny_harness.config.approvals import ApprovalRule
+from tiny_harness.config.document import is_table
 from tiny_harness.config.origin import Origin, read_text
 from tiny_harness.config.section import Section
 from tiny_harness.config.values import (
@@ -167,6 +168,8 @@ class McpSettings(Section):
 class ToolSettings(Section):
     python: tuple[ObjectName, ...] = ()
     """Python functions to offer as tools, each as `file.py:name` or `module:name`."""
+    builtin: tuple[Literal["sleep"], ...] = ()
+    """Built-in tools to turn on. `sleep` lets the model wait for up to a year."""
     allow: tuple[Text, ...] | None = None
     """Globs of the only tools that the model may use. By default it may use all."""
     approve: tuple[Text, ...] = ()
@@ -177,12 +180,30 @@ class ToolSettings(Section):
     """Parameters that are hidden from the model and filled in, such as `customer_id = "user.id"`."""
     idempotent: tuple[Text, ...] = ()
     """Globs of the tools that are safe to call again after an interruption."""
+    verify: dict[Text, ObjectName] = {}
+    """For a tool, the function that finds out whether a call with an unknown outcome took effect."""
+    deferred: dict[Text, Seconds] = {}
+    """Tools whose result is posted to the call's `callback_url` later, each with how long that may take."""
     trust_annotations: Flag = True
     """Whether a tool also counts as idempotent when its MCP server says that it is, or that it only reads."""
     max_result_bytes: Count = 64 * 1024
     """A longer result is cut, with a notice to the model."""
     timeout: Seconds = 300
     """The time limit of one call to a Python tool."""
+
+    @field_validator("verify", "deferred", mode="before")
+    @classmethod
+    def _qualified_names(cls, table: object) -> object:
+        """TOML reads `orders.refund = ...` as a table inside this one."""
+        if not is_table(table):
+            return table
+        inner = {
+            f"{key}.{name}": value
+            for key, each in table.items()
+            if is_table(each)
+            for name, value in each.items()
+        }
+        return {key: value for key, value in table.items() if not is_table(value)} | inner
 
 
 class PeerSettings(Section):

@@ -145,8 +145,8 @@ _server_name = _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", 'must be 1 to 63 let
 _header_name = _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not a valid header name.")
 _header_value = _matching(r"[ -~]*", "must be one line of ASCII text.")
 _source = _matching(
-    r"user\.id|user\.claims\..+|idempotency_key",
-    'must be "user.id", "user.claims.NAME" or "idempotency_key".',
+    r"user\.id|user\.claims\..+|idempotency_key|callback_url",
+    'must be "user.id", "user.claims.NAME", "idempotency_key" or "callback_url".',
 )
 # Twenty letters and digits in a row are a key, not a word of a variable's name.
 _variable = _matching(

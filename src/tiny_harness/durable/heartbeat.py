@@ -9,7 +9,6 @@ from tiny_harness.concurrency import racing
 from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.telemetry.metrics import set_task_counts
 
 log = get_logger(__name__)
 
@@ -28,10 +27,11 @@ async def beat(agent: Agent, dispatcher: Dispatcher) -> None:
     upkeep = agent.store.upkeep
     try:
         async with racing(agent.stopping.wait):
+            await upkeep.strand_overdue()
             await dispatcher.wake_stranded()
             await upkeep.prune(older_than=agent.settings.retention.tasks)
             await agent.store.audit.prune(older_than=agent.settings.retention.audit)
-            set_task_counts(agent.settings.agent.id, await agent.store.queries.counts())
+            await agent.store.refresh_metrics()
             if await dispatcher.temporal.is_reachable():  # An old `last_heartbeat` tells of that too.
                 await upkeep.beat()
     except Exception as error:

@@ -123,7 +123,7 @@ class ChildTask(RemoteTask):
             SubTask(peer=self._peer, task_id=self.task.id, state=self.state, usage=usage),
             timeline=wire.parse(TIMELINE, trimmed(metadata.get(TIMELINE_KEY))) or [],
             request=request,
-            progress=self.status_text if self.state == "WORKING" else "",
+            progress=self.status_text if self.state == "WORKING" and not self.waiting else "",
             waiting=self.waiting,
         )
 

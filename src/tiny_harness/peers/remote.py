@@ -57,8 +57,8 @@ class RemoteTask:
     @property
     def waiting(self) -> Waiting | None:
         """What it waits for that no reply can give, if it says so in our format."""
-        parts = self.task.status.message.parts
-        return wire.find_data(wire.WAITING, parts, "type") if self.state == "AUTH_REQUIRED" else None
+        parts, may_wait = self.task.status.message.parts, self.state in ("AUTH_REQUIRED", "WORKING")
+        return wire.find_data(wire.WAITING, parts, "type") if may_wait and len(parts) > 1 else None
 
     @property
     def request(self) -> Request | None:

@@ -8,7 +8,7 @@ import anyio
 
 from tiny_harness.agent import compaction
 from tiny_harness.agent.attempt import Attempt
-from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, UPDATE_PLAN
+from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, builtin_tools
 from tiny_harness.agent.context import Context, tokens
 from tiny_harness.agent.models.failures import Rejected
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
@@ -93,7 +93,8 @@ class Steps:
     async def _read_context(self, task: Task) -> Context:
         attempt, conversations = self._attempt, self._agent.store.conversations
         written, attempt.new_entries = attempt.new_entries, {}
-        if not (self._context and self._context.catch_up(written, task.transcript_length)):
+        may_be_settled = task.has_doubts and task.steps
+        if may_be_settled or not (self._context and self._context.catch_up(written, task.transcript_length)):
             turns = await attempt.insist(lambda: conversations.turns(task))
             self._context = Context(turns, {*task.conversation.left_out, *task.suspects})
         return self._context
@@ -112,7 +113,7 @@ class Steps:
                 filter(None, [agent.settings.instructions, agent.toolbox.instructions, notice])
             ),
             messages=messages,
-            tools=[*agent.toolbox.specs, *peers, ASK_PARTICIPANT, UPDATE_PLAN],
+            tools=[*agent.toolbox.specs, *peers, *builtin_tools(agent.settings)],
             emit=_discard,
             model=chosen.model if provider and chosen.model in provider.models else None,
             effort=chosen.effort,

@@ -6,11 +6,17 @@ from collections.abc import AsyncIterator, Sequence
 from sqlalchemy import Connection, delete, insert, literal, select, tuple_
 
 from tiny_harness.store.database import Database
-from tiny_harness.store.tables import audit, micros
+from tiny_harness.store.statement import insert_into
+from tiny_harness.store.tables import audit, micros, settlements
 from tiny_harness.task.audit import AuditEntry
 
 _BATCH = 200
 _ORDER = (audit.c.at, audit.c.task, audit.c.version, audit.c.position)
+_COUNT_SETTLEMENT = insert_into(
+    "harness_settlements",
+    "agent, via, happened, calls",
+    "ON CONFLICT (agent, via, happened) DO UPDATE SET calls = harness_settlements.calls + 1",
+)
 
 
 class Audit:
@@ -33,6 +39,17 @@ class Audit:
             for position, entry in enumerate(entries)
         ]
         connection.execute(insert(audit), rows)
+        settled = [{"via": e.via, "happened": e.happened} for e in entries if e.event == "settled"]
+        _COUNT_SETTLEMENT.run(connection, [{"agent": self._agent, "calls": 1, **each} for each in settled])
+
+    async def settlements(self) -> dict[tuple[str, bool], int]:
+        """How many there have ever been, by who found out and whether the call had happened."""
+        query = select(settlements.c.via, settlements.c.happened, settlements.c.calls).filter_by(
+            agent=self._agent
+        )
+        return await self._database.read(
+            lambda db: {(via, happened): n for via, happened, n in db.execute(query)}
+        )
 
     async def of(self, task_id: str) -> list[AuditEntry]:
         query = select(audit.c.body).filter_by(agent=self._agent, task=task_id)

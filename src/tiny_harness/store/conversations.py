@@ -1,7 +1,7 @@
 """Reading across the tasks of one conversation: what was said, and what may have been done unseen."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
@@ -9,9 +9,9 @@ from tiny_harness.store.database import Database
 from tiny_harness.store.rows import ENTRY
 from tiny_harness.store.tables import calls, entries, micros, tasks
 from tiny_harness.task.calls import Call
-from tiny_harness.task.states import State
+from tiny_harness.task.states import CallState, State
 from tiny_harness.task.task import ANONYMOUS, Task
-from tiny_harness.task.transcript import Entry, Summary
+from tiny_harness.task.transcript import Entry, Summary, ToolResult
 
 _IN_CONTEXT = (
     tasks.c.agent == bindparam("of"),
@@ -39,6 +39,12 @@ _DOUBTED = select(calls.c.task, calls.c.body).where(
     calls.c.agent == bindparam("of"),
     calls.c.conversation == bindparam("key"),
     calls.c.doubt.in_(bindparam("fingerprints", expanding=True)),
+)
+_SETTLED = (
+    select(calls.c.task, calls.c.body)
+    .where(calls.c.agent == bindparam("of"), calls.c.conversation == bindparam("key"))
+    .where(calls.c.doubt.is_not(None), calls.c.state == CallState.SETTLED.value)
+    .order_by(calls.c.task, calls.c.number)
 )
 
 
@@ -74,7 +80,17 @@ class Conversations:
 
     async def turns(self, task: Task) -> list[TaskTurn]:
         """Up to and including this task's: what the newest summary left out, then from that summary on."""
-        return await self._read(lambda connection: [*self._newest_first(connection, task)][::-1])
+
+        def turns(connection: Connection) -> list[TaskTurn]:
+            found = [*self._newest_first(connection, task)][::-1]
+            if task.has_doubts:
+                for row in connection.execute(
+                    _SETTLED, {"of": self._agent, "key": task.conversation.key}
+                ).all():
+                    _bring_up_to_date(found, row.task, Call.model_validate_json(row.body))
+            return found
+
+        return await self._read(turns)
 
     async def transcript(self, task_id: str) -> list[Entry]:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
@@ -117,3 +133,20 @@ class Conversations:
             rows = connection.execute(_FROM_POSITION, {**where, "start": start}).all()
             rest = {row.position: ENTRY.validate_json(row.body) for row in rows}
             yield TaskTurn(task_id, task.state, rest, start, task.goal if start else "")
+
+
+def _bring_up_to_date(turns: list[TaskTurn], task_id: str, call: Call) -> None:
+    """The transcript keeps the first outcome. The model reads the settled one, there or after the summary."""
+    verdict = "did take effect" if call.entry.settled == "ok" else "did not take effect"
+    found = f"was unknown at first, but it {verdict}.\n{call.late_result or ''}".strip()
+    edit = "" if call.edited is None else f", as an approver changed it to {call.arguments},"
+    for turn in turns:
+        if turn.task_id == task_id and isinstance(result := turn.entries.get(call.position), ToolResult):
+            text, outcome = f"The outcome of this call{edit} {found}", call.entry.settled
+            turn.entries[call.position] = replace(result, text=text, outcome=outcome)
+            return
+    for turn in turns:
+        for position, entry in turn.entries.items():
+            if isinstance(entry, Summary):
+                update = f"[Update] The outcome of the call {call.tool_call.name}({call.arguments}) {found}"
+                turn.entries[position] = replace(entry, text=f"{entry.text}\n\n{update}")

@@ -62,5 +62,9 @@ class Owners:
 
         return await self._database.read(has_left)
 
+    async def is_alive(self, owner_id: str) -> bool:
+        """Even if it is frozen."""
+        return await self._database.read(lambda db: self._database.presence.is_held(db, owner_id))
+
     def _remove(self, connection: Connection, owner_id: str) -> None:
         connection.execute(delete(owners).filter_by(agent=self._agent, id=owner_id))

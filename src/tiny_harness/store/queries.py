@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Select, bindparam, func, literal, select, tup
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
 from tiny_harness.store.firings import last_task
-from tiny_harness.store.tables import events, tallies, tasks
+from tiny_harness.store.tables import calls, events, tallies, tasks
 from tiny_harness.task.events import Event
 from tiny_harness.task.snapshot import MAX_WEIGHT, Snapshot
 from tiny_harness.task.states import State
@@ -111,6 +111,11 @@ class Queries:
         )
         found = await self._read(lambda connection: connection.execute(query).all())
         return {state.value: 0 for state in State} | {state: int(count) for state, count in found}
+
+    async def unknown_count(self) -> int:
+        """Of the calls whose outcome is unknown and not settled."""
+        query = select(func.count()).where(calls.c.agent == self._agent, calls.c.unknown_at.is_not(None))
+        return await self._read(lambda connection: connection.scalar(query)) or 0
 
     def _snapshot(self, db: Connection, task: Task, length: int | None, room: float) -> Snapshot:
         def read(query: Select[str], after: int, upto: int) -> list[str]:

@@ -18,6 +18,9 @@ from tiny_harness.task.transcript import Entry
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
+_FARTHEST_SECONDS = 100 * 365 * 86400
+"""A caller chooses the deadline, and a column cannot hold just any time."""
+
 TaskRow = tuple[str, int, int, int, int, int]
 TASK_ROWS = select(
     tasks.c.body, tasks.c.version, tasks.c.seq, tasks.c.attempt, tasks.c.pending_wake, tasks.c.text_from
@@ -40,18 +43,19 @@ _LOAD_CALLS = Statement[tuple[int, str]](
 _ADD_TASK = insert_into(
     "harness_tasks",
     "agent, task, reporter, user_id, context, conversation, batch, created_at, "
-    "version, seq, attempt, pending_wake, text_from, state, status_at, busy, body",
+    "version, seq, attempt, pending_wake, text_from, state, status_at, busy, wake_at, body",
 )
 _SAVE_TASK = Statement[None](
     "UPDATE harness_tasks SET version = :version, seq = :seq, attempt = :attempt, "
     "pending_wake = :pending_wake, text_from = :text_from, state = :state, status_at = :status_at, "
-    "busy = :busy, body = :body WHERE agent = :agent AND task = :task"
+    "busy = :busy, wake_at = :wake_at, body = :body WHERE agent = :agent AND task = :task"
 )
 _SAVE_CALLS = insert_into(
     "harness_calls",
-    "agent, task, number, conversation, state, doubt, body",
+    "agent, task, number, conversation, state, doubt, unknown_at, body",
     "ON CONFLICT (agent, task, number) "
-    "DO UPDATE SET state = excluded.state, doubt = excluded.doubt, body = excluded.body",
+    "DO UPDATE SET state = excluded.state, doubt = excluded.doubt, unknown_at = excluded.unknown_at, "
+    "body = excluded.body",
 )
 ADD_EVENTS = insert_into("harness_events", "agent, task, seq, kind, in_history, message_key, body")
 _ADD_ENTRIES = insert_into("harness_entries", "agent, task, position, kind, body")
@@ -137,6 +141,7 @@ def event_row(event: Event, message_key: str | None = None) -> dict[str, object]
 
 
 def _task_row(task: Task) -> dict[str, object]:
+    seconds = None if (is_busy := task.is_busy) else task.seconds_to_work()
     return {
         "reporter": task.reporter,
         "user_id": task.user_id,
@@ -151,7 +156,8 @@ def _task_row(task: Task) -> dict[str, object]:
         "text_from": task.text_from,
         "state": task.state.value,
         "status_at": micros(task.status.at),
-        "busy": task.is_busy,
+        "busy": is_busy,
+        "wake_at": None if seconds is None else micros(time.time() + min(seconds, _FARTHEST_SECONDS)),
         "body": task.model_dump_json(),
     }
 
@@ -177,7 +183,10 @@ def _changed_calls(stored: Stored) -> list[dict[str, object]]:
             "conversation": task.conversation.key,
             "state": call.state.value,
             # A repeat that took over a key is listed too, as its success ends the doubt.
-            "doubt": call.fingerprint if call.in_doubt or call.key != f"{task.id}.{number}" else None,
+            "doubt": call.fingerprint
+            if call.in_doubt or call.entry.settled or call.key != f"{task.id}.{number}"
+            else None,
+            "unknown_at": micros(call.entry.ended_at or 0) if call.is_unknown else None,
             "body": body,
         }
         for number, call in task.calls.items()

@@ -27,6 +27,7 @@ from tiny_harness.task.states import State
 from tiny_harness.task.task import ANONYMOUS, Task
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.telemetry.metrics import set_settlements, set_task_counts
 from tiny_harness.telemetry.spans import Tracing, within
 
 log = get_logger(__name__)
@@ -110,6 +111,10 @@ class Store:
             return task
 
         return self._committed(await self._database.write(rows.lock_name(self._agent, task_id), change))
+
+    async def refresh_metrics(self) -> None:
+        set_task_counts(self._agent, await self.queries.counts())
+        set_settlements(self._agent, await self.queries.unknown_count(), await self.audit.settlements())
 
     def _seen(self, connection: Connection, message_key: str) -> str | None:
         return connection.scalar(_SEEN, {"of": self._agent, "key": message_key})

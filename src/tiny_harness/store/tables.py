@@ -4,13 +4,24 @@ A `body` is the JSON of a value from `tiny_harness.task`; other columns repeat w
 Times are microseconds since the epoch. A change here needs a migration.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
+from typing import TypedDict
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, TextClause, text
 
 metadata = MetaData()
 
 
+class _Partial(TypedDict):
+    sqlite_where: TextClause
+    postgresql_where: TextClause
+
+
 def _key(name: str) -> Column[str]:
     return Column(name, Text, primary_key=True)
+
+
+def _only(condition: str) -> _Partial:
+    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 
 
 def micros(seconds: float) -> int:
@@ -45,6 +56,8 @@ tasks = Table(
     Column("attempt", Integer, nullable=False),
     Column("text_from", Integer, nullable=False),
     Column("user_id", Text, nullable=False),
+    Column("wake_at", BigInteger),  # When its workflow's timer should fire, if it is not busy.
+    Index("harness_tasks_by_timer", "agent", "wake_at", **_only("wake_at IS NOT NULL")),
     Index("harness_tasks_by_reporter", "agent", "reporter", "status_at", "task"),
     Index("harness_tasks_by_context", "agent", "reporter", "context", "created_at"),
     Index("harness_tasks_by_state", "agent", "state", "reporter", "status_at", "task"),
@@ -63,14 +76,9 @@ calls = Table(
     Column("state", Text, nullable=False),
     Column("doubt", Text),  # Its fingerprint, if a repeat of it has to know of it.
     Column("body", Text, nullable=False),
-    Index(
-        "harness_calls_in_doubt",
-        "agent",
-        "conversation",
-        "doubt",
-        sqlite_where=text("doubt IS NOT NULL"),
-        postgresql_where=text("doubt IS NOT NULL"),
-    ),
+    Column("unknown_at", BigInteger),  # Since when its outcome is unknown, until it is settled.
+    Index("harness_calls_in_doubt", "agent", "conversation", "doubt", **_only("doubt IS NOT NULL")),
+    Index("harness_calls_unknown", "agent", "unknown_at", **_only("unknown_at IS NOT NULL")),
 )
 
 owners = Table(
@@ -108,12 +116,7 @@ events = Table(
     Column("message_key", Text),
     Column("body", Text, nullable=False),
     Index(
-        "harness_events_by_message",
-        "agent",
-        "message_key",
-        unique=True,
-        sqlite_where=text("message_key IS NOT NULL"),
-        postgresql_where=text("message_key IS NOT NULL"),
+        "harness_events_by_message", "agent", "message_key", unique=True, **_only("message_key IS NOT NULL")
     ),
 )
 
@@ -169,4 +172,14 @@ audit = Table(
     Column("user_id", Text, nullable=False),
     Column("body", Text, nullable=False),
     Index("harness_audit_by_time", "agent", "at", "task", "version", "position"),
+)
+
+# The operator's command exports no metric, so settlements are counted here.
+settlements = Table(
+    "harness_settlements",
+    metadata,
+    _key("agent"),
+    _key("via"),
+    Column("happened", Boolean, primary_key=True),
+    Column("calls", Integer, nullable=False),
 )

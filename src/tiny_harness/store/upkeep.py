@@ -1,4 +1,4 @@
-"""Finding stranded tasks and deleting old ones. Parked tasks are never visited."""
+"""Finding stranded tasks and deleting old ones. A parked task is visited only when it is overdue."""
 
 import time
 from collections.abc import Collection
@@ -10,9 +10,11 @@ from tiny_harness.store import rows
 from tiny_harness.store.database import Database
 from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import agents, micros, tasks
-from tiny_harness.task.states import PARKED, State
+from tiny_harness.task.states import State
 
 _BATCH = 200
+_OVERDUE_SECONDS = 60
+_UNFINISHED = [state.value for state in State if not state.terminal]
 _CLEAR_MARK = Statement[None](
     "UPDATE harness_tasks SET pending_wake = 0 WHERE agent = :agent AND task = :task AND pending_wake = :mark"
 )
@@ -35,11 +37,18 @@ class Upkeep:
         def adopt(connection: Connection) -> None:
             connection.execute(strand.where(tasks.c.busy))
             if connection.scalar(known) != temporal:
-                connection.execute(strand.where(tasks.c.state.in_([state.value for state in PARKED])))
+                connection.execute(strand.where(tasks.c.state.in_(_UNFINISHED)))
                 connection.execute(delete(agents).filter_by(agent=self._agent))
                 connection.execute(insert(agents).values(agent=self._agent, temporal=temporal))
 
         await self._database.write(self._agent, adopt)
+
+    async def strand_overdue(self) -> None:
+        """A parked task's timer is lost if its workflow was terminated, or the store is from a backup."""
+        overdue = (tasks.c.agent == self._agent, tasks.c.wake_at < micros(time.time() - _OVERDUE_SECONDS))
+        if await self._database.read(lambda db: db.scalar(select(tasks.c.task).where(*overdue).limit(1))):
+            strand = update(tasks).where(*overdue).values(pending_wake=tasks.c.version)
+            await self._database.write(self._agent, lambda connection: connection.execute(strand))
 
     async def stranded(self) -> list[tuple[str, int]]:
         """A batch of tasks with a change that their workflow may not know of, and that change's version."""
@@ -60,7 +69,7 @@ class Upkeep:
             tasks.c.agent == self._agent,
             tasks.c.created_at < cutoff,  # The next line implies it, but this is what the index holds.
             tasks.c.status_at < cutoff,
-            tasks.c.state.not_in([state.value for state in State if not state.terminal]),
+            tasks.c.state.not_in(_UNFINISHED),
             ~tasks.c.busy,
         )
         while expired := await self._database.read(lambda db: db.scalars(query.limit(_BATCH)).all()):

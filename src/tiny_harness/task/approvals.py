@@ -10,8 +10,8 @@ from tiny_harness.task.people import Participant, is_among
 from tiny_harness.task.transcript import JsonObject
 
 MAX_REASON = 2000
-Channel = Literal["reply", "route", "command"]
-"""How a person's word reached us."""
+Channel = Literal["reply", "route", "command", "check", "tool"]
+"""How a decision or a settlement reached us."""
 
 
 @dataclass(frozen=True)

@@ -28,3 +28,5 @@ class AuditEntry(BaseModel):
     by: str | None = None
     via: Channel | None = None
     text: str | None = None
+    happened: bool | None = None
+    """Of a settlement."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, JsonValue
 from tiny_harness.task.approvals import MAX_REASON, Channel, Terms
 from tiny_harness.task.audit import AuditEntry, AuditEvent
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
+from tiny_harness.task.outside import Callback, Check
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request, Response, Verdict
 from tiny_harness.task.states import CALL_MOVES, CallState, Overtaken
@@ -43,6 +44,10 @@ class Call(BaseModel):
     """Of the tool and the arguments. It is set when the call first starts."""
     interrupted: bool = False
     """An earlier try may have taken effect."""
+    maker: str | None = None
+    """The process that may still be making the last try."""
+    check: Check | None = None
+    callback: Callback | None = None
     failures: int = 0
     wake_at: float | None = None
     news: int = 0
@@ -59,7 +64,7 @@ class Call(BaseModel):
     delegation: DelegationRecord | None = None
     sub_task: SubTask | None = None
     waiting: Waiting | None = None
-    """What its child waits for."""
+    """What it is parked for, or what its child is."""
     late_result: str | None = None
 
     new_audit: list[AuditEntry] = Field(default_factory=list[AuditEntry], exclude=True)
@@ -76,7 +81,13 @@ class Call(BaseModel):
     @property
     def in_doubt(self) -> bool:
         """Whether it may have taken effect without the model being told so."""
-        return self.interrupted or self.state is CallState.RUNNING or self.entry.outcome == "unknown"
+        ended_so = self.entry.outcome == "unknown" and self.entry.settled != "error"
+        return self.interrupted or self.state is CallState.RUNNING or ended_so
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the model was told so, and nobody has found out since."""
+        return self.entry.outcome == "unknown" and self.entry.settled is None
 
     @property
     def arguments(self) -> str:
@@ -134,7 +145,8 @@ class Call(BaseModel):
     def start(self, fingerprint: str, key: str, *, repeatable: bool) -> None:
         """Store this before the call is made. It is the one gate between the model and an effect."""
         unapproved = self.request and not (self.response and self.response.approved)
-        if unapproved or (self.interrupted and not repeatable):
+        is_placed = self.callback and self.callback.is_placed
+        if unapproved or is_placed or (self.interrupted and not repeatable):
             raise Overtaken
         self._move(CallState.RUNNING)
         self.fingerprint, self.key, self.wake_at = fingerprint, key, None
@@ -149,7 +161,13 @@ class Call(BaseModel):
         self._move(CallState.WAITING)
         self.failures += uses_attempt
         self.interrupted |= maybe_happened
-        self.wake_at = retry_at
+        self.wake_at, self.maker = retry_at, None
+
+    def park(self, waiting: Waiting) -> None:
+        """Nothing more is to be done until that time, or until there is news."""
+        self._move(CallState.WAITING)
+        self._close_request()
+        self.waiting, self.wake_at, self.maker = waiting, waiting.ends_at, None
 
     def wait(self, until: float | None, news_seen: int) -> None:
         if not self.is_open:
@@ -165,7 +183,7 @@ class Call(BaseModel):
         self.wake_at = 0
 
     def finish(self, outcome: Outcome, text: str, *, withdraw: bool = False) -> ToolResult:
-        """Take the call's one result. With `withdraw`, it stays open until its child is canceled."""
+        """Take the call's one result. With `withdraw`, it stays open to cancel its child or to be checked."""
         if self.entry.outcome:
             raise Overtaken
         # That a later try failed says nothing of an earlier one that gave no answer.
@@ -176,6 +194,8 @@ class Call(BaseModel):
         self.entry.outcome, self.entry.ended_at, self.interrupted = outcome, time.time(), False
         self._close_request()
         self.waiting = None
+        if self.callback:
+            self.callback.receipt, self.callback.answer = "", ""
         # The transcript has the arguments and the result. The row keeps them only for a settlement.
         arguments = self.tool_call.arguments if outcome == "unknown" else "{}"
         self.tool_call = ToolCall(self.tool_call.name, arguments, self.tool_call.id)
@@ -190,17 +210,20 @@ class Call(BaseModel):
         self._move(CallState.DONE)
         self.delegation = self.wake_at = None
 
-    def settle(self, result: str) -> None:
-        """The call did take effect. Its first outcome stays on record."""
-        if self.entry.outcome != "unknown":
+    def resolve_doubt(self, *, happened: bool) -> None:
+        """A check has found out in time, before the model was told anything."""
+        if self.entry.outcome or not self.interrupted:
+            raise Overtaken
+        self.interrupted = False
+        self._audit_settlement(happened, "check")
+
+    def settle(self, result: str, via: Channel, by: Participant | None = None, *, happened: bool) -> None:
+        """The real outcome has become known. The first one stays on record."""
+        if not self.is_unknown:
             raise Overtaken
         self._move(CallState.SETTLED)
-        self.entry.settled, self.late_result = "ok", result
-        given: JsonValue = json.loads(self.arguments.strip() or "{}")
-        arguments = (given if isinstance(given, dict) else {}) | self.bound
-        self.new_audit.append(
-            AuditEntry(event="settled", call=self.number, tool=self.tool, arguments=arguments)
-        )
+        self.entry.settled, self.late_result, self.wake_at = "ok" if happened else "error", result, None
+        self._audit_settlement(happened, via, by)
 
     def has_seen(self, child: ChildSnapshot) -> bool:
         return child == (
@@ -231,6 +254,19 @@ class Call(BaseModel):
             self.verdicts.setdefault(self.request.request_id, "withdrawn")
             self._audit("withdrawn")
         self.request = self.terms = self.response = self.responder = None
+
+    def _audit_settlement(self, happened: bool, via: Channel, by: Participant | None = None) -> None:
+        given: JsonValue = json.loads(self.arguments.strip() or "{}")
+        entry = AuditEntry(
+            event="settled",
+            call=self.number,
+            tool=self.tool,
+            arguments=(given if isinstance(given, dict) else {}) | self.bound,
+            by=by.id if by else None,
+            via=via,
+            happened=happened,
+        )
+        self.new_audit.append(entry)
 
     def _audit(
         self, event: AuditEvent, by: Participant | None = None, via: Channel | None = None, text: str = ""

@@ -17,6 +17,7 @@ _ANSWERED_SECONDS = 15
 _SLOWEST_CHECK_SECONDS = 300
 _SLOWEST_PARKED_CHECK_SECONDS = 3600
 _PUSHED_CHECK_SECONDS = 60
+_WAKING_SECONDS = 0.5
 
 
 class SubTask(BaseModel):
@@ -57,6 +58,8 @@ class DelegationRecord(BaseModel):
     push: Literal["untried", "registered", "refused"] = "untried"
     push_id: str | None = None
     responses: int = 0
+    wakes: int = 0
+    """For how many of our task's unread messages the child has been woken from a sleep."""
     answered: tuple[str, float] | None = None
     """The request that we last responded to, and when: a slow peer may still show it."""
     held: list[Response] = Field(default_factory=list[Response])
@@ -80,6 +83,9 @@ class DelegationRecord(BaseModel):
     def accepts_push(self, token: str) -> bool:
         return hmac.compare_digest(self.token_digest or "", _digest(token))
 
+    def owes_wake(self, waiting: Waiting | None, unread: int) -> bool:
+        return waiting is not None and waiting.reason == "time" and unread > self.wakes
+
     def has_answered(self, request: Request) -> bool:
         request_id, at = self.answered or ("", 0)
         return request_id == request.request_id and time.time() < at + _ANSWERED_SECONDS
@@ -94,7 +100,7 @@ class DelegationRecord(BaseModel):
     def note_success(self) -> None:
         self.failing_since = self.missing_since = None
 
-    def next_check(self, interval: float, *, parked: bool, waiting: bool = False) -> float:
+    def next_check(self, interval: float, *, parked: bool, waiting: Waiting | None = None) -> float:
         """The seconds until we ask about the child again. The longer nothing happens, the less we ask."""
         now = time.time()
         quiet = now - (self.changed_at or now)
@@ -104,7 +110,10 @@ class DelegationRecord(BaseModel):
             return max(min(interval, 1), min((now - self.failing_since) / 2, _SLOWEST_CHECK_SECONDS))
         if waiting and self.push == "registered":  # The check is only for a push that was lost.
             return max(interval, _PUSHED_CHECK_SECONDS, min(quiet / 10, _SLOWEST_PARKED_CHECK_SECONDS))
-        soonest = interval if waiting or self.push == "registered" else min(interval, max(0.2, quiet / 2))
+        if waiting:
+            ends_in = waiting.ends_at - now if waiting.ends_at > now else interval
+            return min(max(interval, min(quiet / 10, _SLOWEST_CHECK_SECONDS)), ends_in + _WAKING_SECONDS)
+        soonest = interval if self.push == "registered" else min(interval, max(0.2, quiet / 2))
         return max(soonest, min(quiet / 10, _SLOWEST_CHECK_SECONDS))
 
 

@@ -54,5 +54,6 @@ Event = Annotated[MessageReceived | StatusChanged | TextStreamed, Field(discrimi
 def in_history(event: Event) -> bool:
     """The history is the dialogue: all that the reporter said, and all that they were told."""
     if isinstance(event, StatusChanged):
-        return (event.status.state.settled or event.status.spoken) and bool(event.status.text)
+        status = event.status
+        return bool(status.text and (status.state.settled or status.spoken or status.waiting))
     return isinstance(event, MessageReceived)

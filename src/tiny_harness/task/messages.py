@@ -37,15 +37,25 @@ def receive(task: Task, message: Incoming) -> None:
         task.show(request, f"{late} ")
     elif request:
         _respond(task, request, message)
-    elif waiting:
+    elif waiting and (verdict or task.state is State.AUTH_REQUIRED):
         task.show_wait(waiting, f"{late or 'Only an approver can decide, so your reply changed nothing.'} ")
     elif verdict:
         task.say(late)
     elif len(task.inbox) < MAX_UNREAD:
         task.inbox.append(message.text)
+        _wake_sleepers(task)
     else:
         raise InboxFull
     task.owe_wake()
+
+
+def _wake_sleepers(task: Task) -> None:
+    for call in task.open_calls:
+        if call.waiting and call.waiting.reason == "time":
+            call.waiting = None
+            call.take_news()
+    if task.status.waiting and not task.update_status():
+        task.show_wait(task.status.waiting, "Your message will be read after this wait. ")
 
 
 def _earlier_verdict(task: Task, message: Incoming, showing: Request | None) -> Verdict | None:

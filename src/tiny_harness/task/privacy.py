@@ -33,6 +33,9 @@ def _plain_status(status: Status, agent: str) -> Status:
     if request := status.request:  # Whoever approves must still see all that will run.
         text = status.text.replace(f"{request.asked_by} asks: ", "", 1)
         return replace(status, text=text, request=replace(request, asked_by=agent))
-    if status.state is State.WORKING and not (status.spoken or status.waiting):
+    if waiting := status.waiting:
+        plain = replace(waiting, note=None)
+        return replace(status, text=status.text.replace(waiting.text, plain.text), waiting=plain)
+    if status.state is State.WORKING and not status.spoken:
         return replace(status, text="")
     return replace(status, text=_ENDINGS.get(status.state, status.text))

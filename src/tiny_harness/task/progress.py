@@ -15,9 +15,11 @@ from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Conversation, Owner, Task
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import Outcome, Reply, Summary, Usage, UserMessage
+from tiny_harness.task.waiting import Waiting, time_now
 
 MAX_CALLS = 64
 """In one step."""
+_STALE_TIME_SECONDS = 300
 GO_ON = "[Your last turn was empty. Go on, or tell the user what was done.]"
 _BAD_ENDINGS = {
     "cut_off": "The model's answer was cut off at its output limit (max_output_tokens).",
@@ -48,6 +50,7 @@ def begin_step(task: Task, commands: Collection[str] = ()) -> None:
         task.move(State.WORKING)
     # A delegated request was written by a model, and commands are for people.
     if task.transcript_length or task.budget.ancestors or task.inbox[0].split(maxsplit=1)[0] not in commands:
+        _tell_time(task)
         task.record(*map(UserMessage, task.inbox))
         task.inbox = []
 
@@ -109,6 +112,16 @@ def ask(task: Task, number: int, request: Request | None, terms: Terms | None = 
     task.update_status()
 
 
+def park(task: Task, number: int, waiting: Waiting) -> None:
+    call = task.call(number)
+    call.park(waiting)
+    has_news = task.inbox if waiting.reason == "time" else call.callback and call.callback.is_answered
+    if has_news:
+        call.waiting = None
+        call.take_news()
+    task.update_status()
+
+
 def finish_call(task: Task, number: int, outcome: Outcome, text: str) -> None:
     task.resolve(task.call(number), outcome, text)
     if not task.update_status():
@@ -120,8 +133,8 @@ def take_late_result(task: Task, number: int, text: str) -> None:
     """The success of a call whose attempt was overtaken. The task must have all its calls loaded."""
     call = task.calls[number]
     if call.entry.outcome:
-        call.settle(text)
-    elif call.in_doubt:
+        call.settle(text, "tool", happened=True)
+    elif call.in_doubt and not call.callback:
         finish_call(task, number, "ok", text)
         task.owe_wake()
     else:
@@ -132,7 +145,10 @@ def follow_child(task: Task, number: int, child: ChildSnapshot) -> None:
     call = task.call(number)
     record = call.under_way
     news = child.progress if child.progress != record.progress else ""
-    if not (record.changed_at and call.sub_task and call.sub_task.state == child.sub_task.state):
+    if record.owes_wake(child.waiting, len(task.inbox)):
+        child = child._replace(waiting=None)
+    state = call.sub_task and call.sub_task.state
+    if not record.changed_at or (state, call.waiting) != (child.sub_task.state, child.waiting):
         record.changed_at = time.time()
     call.note_child(child)
     if not task.state.terminal:
@@ -162,6 +178,14 @@ def pass_responses(task: Task, number: int, may_still_show: Request | None) -> N
     record.answered = (may_still_show.request_id, time.time()) if may_still_show else None
     if not task.state.terminal:
         ask(task, number, None)
+
+
+def _tell_time(task: Task) -> None:
+    """In the transcript and not in the instructions, so that all that came before stays cached."""
+    told_at = task.told_time_at
+    if told_at is not None and (task.inbox or time.time() > told_at + _STALE_TIME_SECONDS):
+        task.told_time_at = time.time()
+        task.record(UserMessage(f"[{time_now()}]"))
 
 
 def _answer(task: Task, text: str, streamed: str) -> None:

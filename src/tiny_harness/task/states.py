@@ -50,9 +50,9 @@ class CallState(StrEnum):
     RUNNING = "running"
     """The task's owner is making it, so it may take effect at any moment."""
     WAITING = "waiting"
-    """For its child, or for the time of its next try."""
+    """For its child, an answer from outside, the end of its sleep, or the time of its next try or check."""
     WITHDRAWING = "withdrawing"
-    """Its task has ended, and its child is still to be canceled."""
+    """Its task has ended, and its child is still to be canceled, or its outcome to be checked."""
     DONE = "done"
     SETTLED = "settled"
     """It was done with an unknown outcome, and the real one has become known since."""
@@ -65,7 +65,7 @@ CALL_MOVES = {
     CallState.ASKING: {CallState.ASKING, CallState.PENDING, CallState.WAITING, *_ENDED},
     CallState.RUNNING: {CallState.WAITING, *_ENDED},
     CallState.WAITING: {CallState.ASKING, CallState.RUNNING, CallState.WAITING, *_ENDED},
-    CallState.WITHDRAWING: {CallState.DONE},
+    CallState.WITHDRAWING: {CallState.DONE, CallState.SETTLED},
     CallState.DONE: {CallState.SETTLED},
 }
 

@@ -89,6 +89,8 @@ class Task(BaseModel):
     compactions: int = 0
     """Since the last reply, like `failures`."""
     retry_at: float = 0
+    told_time_at: float | None = None
+    """When the model was last told the time. None if it is not to be told."""
     was_silent: bool = False
     """The model's last reply was empty."""
     suspects: list[str] = Field(default_factory=list[str])
@@ -153,9 +155,9 @@ class Task(BaseModel):
 
     @property
     def is_busy(self) -> bool:
-        """Whether it will go on without a word from its reporter."""
+        """Whether it is at work: neither over, nor parked for a person, a time or a callback."""
         working = any(call.state is not CallState.ASKING and not call.waiting for call in self.open_calls)
-        return working or not self.state.settled
+        return working or not (self.state.settled or self.status.waiting)
 
     @property
     def new_audit(self) -> list[AuditEntry]:
@@ -207,14 +209,18 @@ class Task(BaseModel):
         for call in self.open_calls:
             call.interrupt()
             partly = " The peer may have done some or all of the work." if call.sub_task else ""
-            result = f"The call did not finish. {text}{partly}"
-            self.resolve(call, "error", result, withdraw=bool(call.delegation))
+            placed = " Its request had been made." if call.callback and call.callback.is_placed else ""
+            result, is_checked = (
+                f"The call did not finish. {text}{partly}{placed}",
+                call.check and call.interrupted,
+            )
+            self.resolve(call, "error", result, withdraw=bool(call.delegation or is_checked))
 
     # Keeping the status in line with the calls.
 
     def report(self, progress: str = "") -> None:
-        """Publish progress, unless a request is showing: that stays the status until it is answered."""
-        if self.state is State.WORKING:
+        """Publish progress, unless a request or a wait is showing: that stays the status until it is over."""
+        if self.state is State.WORKING and not self.status.waiting:
             self.move(State.WORKING, progress)
 
     def say(self, text: str) -> None:
@@ -232,9 +238,10 @@ class Task(BaseModel):
         if requests and not any(call.response for call in calls):
             self.show(requests[0])
         elif waits and len(waits) == len(calls):
-            if self.status.waiting == waits[0]:
+            first = min(waits, key=lambda waiting: (waiting.reason != "approval", waiting.ends_at))
+            if self.status.waiting == first:
                 return False
-            self.show_wait(waits[0])
+            self.show_wait(first)
         elif self.status.request or self.status.waiting:
             self.move(State.WORKING)
         else:
@@ -250,7 +257,8 @@ class Task(BaseModel):
         self.move(State.INPUT_REQUIRED, preface + asker + request.text + options, request)
 
     def show_wait(self, waiting: Waiting, preface: str = "") -> None:
-        self.move(State.AUTH_REQUIRED, preface + waiting.text, waiting=waiting)
+        state = State.AUTH_REQUIRED if waiting.reason == "approval" else State.WORKING
+        self.move(state, preface + waiting.text, waiting=waiting)
 
     # Writing down what happened.
 

@@ -22,6 +22,8 @@ _meter = get_meter(names.SCOPE)
 _task_counts: dict[str, Mapping[str, int]] = {}
 _loop_lag: dict[str, float] = {}
 _streams = Counter[str]()
+_unknown_calls: dict[str, int] = {}
+_settlements: dict[str, Mapping[tuple[str, bool], int]] = {}
 
 
 def _seconds(name: str, description: str, *, factor: int = 2) -> Histogram:
@@ -40,6 +42,19 @@ def _observe_streams(_: CallbackOptions) -> Iterable[Observation]:
     return [
         Observation(_streams[agent_id], {names.AGENT_ID: agent_id}) for agent_id in {*_task_counts, *_streams}
     ]
+
+
+def _observe_unknown(_: CallbackOptions) -> Iterable[Observation]:
+    return [
+        Observation(count, {names.AGENT_ID: agent_id}) for agent_id, count in _unknown_calls.copy().items()
+    ]
+
+
+def _observe_settlements(_: CallbackOptions) -> Iterable[Observation]:
+    for agent_id, counts in _settlements.copy().items():
+        for (via, happened), count in counts.items():
+            labels = {names.SETTLED_VIA: via, names.SETTLED_HAPPENED: str(happened).lower()}
+            yield Observation(count, {names.AGENT_ID: agent_id, **labels})
 
 
 def _observe_lag(_: CallbackOptions) -> Iterable[Observation]:
@@ -61,6 +76,15 @@ _meter.create_observable_gauge(
 )
 _meter.create_observable_gauge("tiny_harness.tasks", [_observe_tasks], "{task}", "Stored tasks by state")
 _meter.create_observable_gauge(
+    "tiny_harness.unknown_calls",
+    [_observe_unknown],
+    "{call}",
+    "Stored calls whose unknown outcome is not settled",
+)
+_meter.create_observable_counter(
+    "tiny_harness.settlements", [_observe_settlements], "{call}", "Unknown outcomes that became known"
+)
+_meter.create_observable_gauge(
     "tiny_harness.event_loop.lag", [_observe_lag], "s", f"Longest stall in the last {_LAG_WINDOW} seconds"
 )
 
@@ -81,9 +105,13 @@ def set_task_counts(agent_id: str, counts: Mapping[str, int]) -> None:
     _task_counts[agent_id] = {**dict.fromkeys(_task_counts.get(agent_id, ()), 0), **counts}
 
 
+def set_settlements(agent_id: str, unknown: int, settled: Mapping[tuple[str, bool], int]) -> None:
+    _unknown_calls[agent_id], _settlements[agent_id] = unknown, settled
+
+
 def forget_agent(agent_id: str) -> None:
-    _task_counts.pop(agent_id, None)
-    _loop_lag.pop(agent_id, None)
+    for values in (_task_counts, _loop_lag, _unknown_calls, _settlements):
+        values.pop(agent_id, None)
 
 
 async def watch_event_loop(agent_ids: Callable[[], Iterable[str]]) -> NoReturn:

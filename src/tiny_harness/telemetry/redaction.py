@@ -14,12 +14,12 @@ from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
 
-_TOKEN_PREFIX = "thtok_"
+TOKEN_PREFIX = "thtok_"
 _SHORTEST = 4
 _WORD_LIKE = 12
 """A shorter secret ("postgres", "test") is removed only where it stands alone, not from inside words."""
 
-_OUR_TOKEN = re.compile(rf"{_TOKEN_PREFIX}[\w-]+")
+_OUR_TOKEN = re.compile(rf"{TOKEN_PREFIX}[\w-]+")
 _BEARER = re.compile(r"(authorization\W{1,8})?bearer ([\w.~+/-]+=*)", re.IGNORECASE)
 # pydantic cuts what it quotes, so half a secret would pass.
 _QUOTED_INPUT = re.compile(r"(?<=input_value=).{1,200}?(?=, input_type=)")
@@ -71,7 +71,7 @@ def _without_secrets(text: str, shortest_code: int, longest_word: int) -> str:
 
 def mint_token() -> str:
     """A random token that `redact` knows by its prefix, so the set does not grow with traffic."""
-    return _TOKEN_PREFIX + secrets.token_urlsafe(32)
+    return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
 def _spellings(secret: str) -> Iterator[str]:

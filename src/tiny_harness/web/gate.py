@@ -49,13 +49,17 @@ class Gate:
         self._is_local = resolver is None and is_loopback(urlsplit(settings.base_url).hostname or "")
         self._warnings = Warnings()
 
-    async def serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
-        await serve_timed(partial(self._serve, endpoint), scope, receive, send)
+    async def serve(
+        self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send, *, is_callback: bool
+    ) -> None:
+        await serve_timed(partial(self._serve, endpoint, is_callback), scope, receive, send)
 
-    async def _serve(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(
+        self, endpoint: Endpoint, is_callback: bool, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         with acting_as(self._settings.agent.id), suppress(ClientDisconnect), ExitStack() as until_sent:
             try:
-                response = await self._answer(endpoint, Request(scope, receive), until_sent)
+                response = await self._answer(endpoint, is_callback, Request(scope, receive), until_sent)
             except Refusal as refusal:
                 response = refusal.response
             except StoreUnavailable as error:
@@ -65,7 +69,9 @@ class Gate:
                 ).response
             await response(scope, receive, send)
 
-    async def _answer(self, endpoint: Endpoint, request: Request, until_sent: ExitStack) -> Response:
+    async def _answer(
+        self, endpoint: Endpoint, is_callback: bool, request: Request, until_sent: ExitStack
+    ) -> Response:
         if (agent := self._agent()) is None:
             raise Refusal(
                 503,
@@ -77,7 +83,8 @@ class Gate:
         if self._is_local:
             require_local_host(request)
         body = Body(request, self._max_bytes)
-        participant = await self._identity.of(request, body)
+        # Whoever posts to a callback URL has no login here, and may send any kind of body.
+        participant = None if is_callback else await self._identity.of(request, body)
         address = request.client.host if request.client else ""
         caller = Caller("participant", participant.id) if participant else Caller("address", address)
         limited, is_trusted = self._is_limited(participant), agent.tasks.trusts(participant)
@@ -92,7 +99,7 @@ class Gate:
             if limited and not is_trusted:  # A trusted agent calls for many, and only its body says for whom.
                 self._rate.count(caller)
             share = until_sent.enter_context(share_of(caller, limited=limited))
-            if content := await body.read(on_growth=share.hold):
+            if (content := await body.read(on_growth=share.hold)) and not is_callback:
                 await share.give_way()
                 share.hold(checked_weight(request, content))
             return await _call(endpoint, request, body, RequestContext(agent, participant, share, count_user))

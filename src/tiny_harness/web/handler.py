@@ -77,8 +77,12 @@ class Handler(RequestHandler):
     async def on_message_send(self, params: a2a.SendMessageRequest, context: Context) -> a2a.Task:
         with _operation(params, context) as caller:
             length, wait = _history_length(params.configuration), not params.configuration.return_immediately
+            flags = params.metadata.fields
+            leaves = wire.RETURN_AT_WAIT_KEY in flags and flags[wire.RETURN_AT_WAIT_KEY].bool_value
             task = await accept(caller, params, context.state["headers"])
-            outcome = await caller.agent.tasks.outcome(caller.participant, task, wait=wait, history=length)
+            outcome = await caller.agent.tasks.outcome(
+                caller.participant, task, wait=wait, history=length, leaves_waits=leaves
+            )
             return await _receipt(caller, outcome)
 
     async def on_message_send_stream(
@@ -88,7 +92,7 @@ class Handler(RequestHandler):
             length = _history_length(params.configuration)
             task = await accept(caller, params, context.state["headers"])
             following = caller.agent.tasks.follow(
-                caller.participant, task, lambda state: state.settled, history=length
+                caller.participant, task, lambda status: status.state.settled, history=length
             )
             async with aclosing(following) as events:
                 async for event in events:
@@ -104,7 +108,7 @@ class Handler(RequestHandler):
             if task.state.terminal:
                 raise errors.UnsupportedOperationError(f"The task is {task.state}. Read it with GetTask.")
             following = caller.agent.tasks.follow(
-                caller.participant, task, lambda state: state.terminal, history=None
+                caller.participant, task, lambda status: status.state.terminal, history=None
             )
             async with aclosing(following) as events:
                 async with caller.share.reads:

@@ -18,6 +18,7 @@ from tiny_harness.config import Settings
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.web.approvals import approval_routes
 from tiny_harness.web.bindings import protocol_routes
+from tiny_harness.web.callbacks import callback
 from tiny_harness.web.console import console_routes
 from tiny_harness.web.gate import Endpoint, Gate
 from tiny_harness.web.identity import Resolver
@@ -45,12 +46,13 @@ class _Gated:
 
     gate: Gate
     endpoint: Endpoint
+    is_callback: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] == "OPTIONS":  # Preflights are answered before this.
             await Response(status_code=405)(scope, receive, send)
         else:
-            await self.gate.serve(self.endpoint, scope, receive, send)
+            await self.gate.serve(self.endpoint, scope, receive, send, is_callback=self.is_callback)
 
 
 def agent_routes(
@@ -65,6 +67,7 @@ def agent_routes(
         *protocol_routes(),
         *approval_routes(),
     ]
+    routes.append(Route("/callbacks/{call}/{token}", callback, methods=["POST"]))
     if options.monitor:
         routes.append(Route("/_monitor", _monitor))
     if options.push:
@@ -75,7 +78,7 @@ def agent_routes(
     origins = settings.server.cors_origins if options.cors else ()
 
     def guarded(route: Route) -> Route:
-        app: ASGIApp = _Gated(gate, route.endpoint)
+        app: ASGIApp = _Gated(gate, route.endpoint, is_callback=route.endpoint is callback)
         methods = [*(route.methods or ())]
         if origins:
             methods.append("OPTIONS")

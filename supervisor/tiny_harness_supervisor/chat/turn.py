@@ -22,7 +22,8 @@ class ChatTurn(RemoteTask):
     @property
     def running(self) -> bool:
         """Whether there is more to follow. A wait may last for days, so a command does not sit through it."""
-        return not (self.ended or self.needs_reply or (self._stops_at_wait and self.waiting))
+        is_left = self._stops_at_wait and self.waiting and self.waiting.is_long
+        return not (self.ended or self.needs_reply or is_left)
 
     @property
     def status_text(self) -> str:

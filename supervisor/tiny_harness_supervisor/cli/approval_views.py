@@ -20,7 +20,13 @@ def print_approvals(approvals: Sequence[Approval]) -> None:
 
 def print_audit_entry(entry: AuditEntry) -> None:
     by = f" by {entry.by}" if entry.by else ""
-    fields = {"At": _time(entry.at), "Call": _call(entry.tool, entry.arguments), "Text": entry.text}
+    found = {True: "It happened", False: "It did not happen", None: None}[entry.happened]
+    fields = {
+        "At": _time(entry.at),
+        "Call": _call(entry.tool, entry.arguments),
+        "Found": found and f"{found}, says the {'operator' if entry.via == 'command' else entry.via}.",
+        "Text": entry.text,
+    }
     print("\n" + _block(f"audit: {entry.event}{by}", fields))
 
 

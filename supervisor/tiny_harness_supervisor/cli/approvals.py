@@ -1,6 +1,5 @@
 """`tiny-harness approvals`. It goes to the store, so it needs no route and no role."""
 
-import getpass
 import json
 from typing import Annotated
 
@@ -24,7 +23,6 @@ tiny-harness approvals deny ID --config agents/ --text "It was used."
 )
 
 ApprovalId = Annotated[str, Parameter(name="ID", help="The request's id, from `approvals list`.")]
-Approver = Annotated[str | None, Parameter(help="Who decides, for the record. By default your login name.")]
 Reason = Annotated[str | None, Parameter(help="Your reason, for the record.", allow_leading_hyphen=True)]
 
 
@@ -50,7 +48,7 @@ async def approve(
     target: Target,
     arguments: str | None = None,
     text: Reason = None,
-    participant: Approver = None,
+    participant: flags.Operator = None,
 ) -> None:
     """Let a call run.
 
@@ -64,7 +62,7 @@ async def approve(
 
 @approvals.command(sort_key=2)
 async def deny(
-    approval_id: ApprovalId, /, *, target: Target, text: Reason = None, participant: Approver = None
+    approval_id: ApprovalId, /, *, target: Target, text: Reason = None, participant: flags.Operator = None
 ) -> None:
     """Refuse a call. The model is told so, with your reason."""
     await _decide(target, approval_id, participant, approved=False, arguments=None, text=text)
@@ -87,7 +85,7 @@ async def _decide(
     from tiny_harness.task.transcript import JsonObject
 
     flags.checked_id("The request's id", approval_id)
-    by = Participant(flags.checked_id("--participant", _login() if participant is None else participant))
+    by = Participant(flags.operator(participant))
     try:
         edited = None if arguments is None else TypeAdapter(JsonObject).validate_json(arguments)
         json.dumps(edited, allow_nan=False)
@@ -105,10 +103,3 @@ async def _decide(
             print(printable(f"{'Approved' if approved else 'Denied'} {approval_id} as {by.id}."))
             return
     raise HarnessError(f"There is no request {approval_id}. `approvals list` shows the open ones.")
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a user id that has no name.
-        raise ConfigError("You have no login name. Say who decides with --participant.") from None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 async def audit(*, target: Target, since: str | None = None, user: str | None = None) -> None:
-    """Print who asked for and decided each approval, as JSON lines, the oldest first.
+    """Print each request, decision and settlement as JSON lines, the oldest first.
 
     ```
     tiny-harness audit --config agents/ --since 1d --user alice

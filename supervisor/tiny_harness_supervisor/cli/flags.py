@@ -1,5 +1,6 @@
 """Flags that several commands take, and the overrides that they make."""
 
+import getpass
 import os
 import sys
 from pathlib import Path
@@ -27,6 +28,7 @@ Participant = Annotated[
         help="module:function or file.py:function, which says who made a request, in place of the header."
     ),
 ]
+Operator = Annotated[str | None, Parameter(help="Who you are, for the record. By default your login name.")]
 LogFormat = Annotated[
     Literal["json", "text"] | None, Parameter(help="By default text on a terminal, else json.")
 ]
@@ -74,6 +76,13 @@ def checked_id(flag: str, value: str) -> str:
     if not (value and is_valid_id(value)):
         raise ConfigError(f"{flag} must be 1 to {MAX_ID_LENGTH} printable characters.")
     return value
+
+
+def operator(participant: str | None) -> str:
+    try:
+        return checked_id("--participant", getpass.getuser() if participant is None else participant)
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        raise ConfigError("You have no login name. Say who you are with --participant.") from None
 
 
 def resolver(name: str) -> "Resolver":

@@ -38,8 +38,8 @@ def send(
     """Send one message and print the answer.
 
     The answer goes to stdout and progress to stderr. On a terminal, questions and approvals are asked there.
-    Exits 0 if the task completed, 1 if it failed or was canceled, and 3 if it waits, for your reply
-    or for an approver.
+    Exits 0 if the task completed, 1 if it failed or was canceled, and 3 if it waits: for your reply,
+    for an approver, or for over a minute.
 
     ```
     tiny-harness send http://127.0.0.1:8080/agents/front-desk "Where is order 48213?"

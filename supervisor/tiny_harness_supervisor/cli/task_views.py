@@ -26,6 +26,14 @@ _SCHEDULE_COLUMNS = {
     "last_state": "STATE",
     "last_task": "TASK",
 }
+_CALL_COLUMNS = {
+    "number": "CALL",
+    "tool": "TOOL",
+    "state": "STATE",
+    "outcome": "OUTCOME",
+    "settled": "SETTLED",
+    "key": "IDEMPOTENCY KEY",
+}
 _WIDEST_CELL = 60
 
 
@@ -61,6 +69,9 @@ def print_task(shown: JsonObject) -> None:
     }
     for name, value in fields.items():
         print(f"{name:9} {_line(value)}")
+    if calls := TypeAdapter(list[JsonObject]).validate_python(shown["calls"]):
+        print()
+        _print_table(_CALL_COLUMNS, calls, if_empty="")
     for entry in TypeAdapter(list[Entry]).validate_python(shown["transcript"]):
         for heading, text in _passages(entry):
             # Indented, so that a line of the text cannot pass for a heading.
@@ -93,7 +104,7 @@ def _at(value: JsonValue, *path: str | int) -> JsonValue:
 
 
 def _line(value: JsonValue) -> str:
-    return " ".join(printable(str(value or "-")).split())
+    return " ".join(printable("-" if value in (None, "") else str(value)).split())
 
 
 def _cell(value: JsonValue) -> str:

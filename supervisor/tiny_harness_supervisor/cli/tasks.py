@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 tasks = App(
     name="tasks",
-    help="""List, show, cancel or purge an agent's tasks.
+    help="""List, show, cancel, settle or purge an agent's tasks.
 
 ```
 tiny-harness tasks list --config ledger.toml --state failed
 tiny-harness tasks show ID --config agents/ --agent ledger --json
+tiny-harness tasks settle ID 2 --config ledger.toml --happened
 ```
 """,
 )
@@ -120,6 +121,39 @@ async def cancel(task_id: TaskId, /, *, target: Target) -> None:
 
 
 @tasks.command(sort_key=3)
+async def settle(
+    task_id: TaskId,
+    call: Annotated[str, Parameter(name="CALL", help="The call's number, from `tasks show`.")],
+    /,
+    *,
+    target: Target,
+    happened: Annotated[bool, Parameter(negative="")] = False,
+    did_not_happen: Annotated[bool, Parameter(negative="")] = False,
+    result: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = "",
+    participant: flags.Operator = None,
+) -> None:
+    """Record what became of a call whose outcome is unknown. It cannot be undone.
+
+    Parameters
+    ----------
+    happened
+        The call took effect.
+    did_not_happen
+        It did not, and never will. The model may make it again.
+    result
+        What the model is to be told besides, such as the payment's number.
+    """
+    from tiny_harness.operations import settle_call
+    from tiny_harness.task.people import Participant
+
+    if happened == did_not_happen:
+        raise ConfigError("Give either --happened or --did-not-happen.")
+    by = Participant(flags.operator(participant))
+    await settle_call(target.settings(), task_id, call, by, happened=happened, result=result)
+    print(printable(f"Settled call {call} of {task_id}: it {'happened' if happened else 'did not happen'}."))
+
+
+@tasks.command(sort_key=4)
 async def purge(task_id: TaskId, /, *, target: Target) -> None:
     """Delete a task and all of its content."""
     from tiny_harness.operations import purge_task

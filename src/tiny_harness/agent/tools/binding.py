@@ -1,7 +1,6 @@
 """`[tools.bind]`: parameters that the model can neither see nor set, and that we fill in."""
 
 import re
-from collections.abc import Mapping
 
 from pydantic import JsonValue
 
@@ -47,10 +46,15 @@ def with_user(tool: Tool, given: JsonObject, user: Participant | None) -> tuple[
     return own, {name: _value(source, user, declared[name]) for name, source in sources.items()}
 
 
-def with_call(tool: Tool, arguments: JsonObject, values: Mapping[str, str]) -> JsonObject:
-    """All the arguments. `values` has the sources that belong to the call, such as its key."""
+def with_call(tool: Tool, arguments: JsonObject, key: str, callback_url: str | None) -> JsonObject:
+    """All the arguments, with those that belong to this one call."""
     if not tool.bound:
         return arguments
+    if callback_url is None and "callback_url" in tool.bound.values():
+        raise ToolDenied(
+            "The tool did not run. It needs a callback URL, but [tools] deferred does not list it."
+        )
+    values = {"idempotency_key": key, "callback_url": callback_url}
     whole = arguments | {name: values[source] for name, source in tool.bound.items() if source in values}
     if schema_problems(whole, tool.parameters):  # They would quote what the model must not see.
         log.warning("the arguments of %s do not fit its schema with %s filled in", tool.name, [*tool.bound])

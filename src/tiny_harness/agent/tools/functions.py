@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
+import anyio
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
@@ -16,6 +17,10 @@ from tiny_harness.concurrency import Threads
 from tiny_harness.errors import ConfigError
 
 Function = Callable[..., object]
+
+_POLL_SECONDS = 0.1
+_in_threads: list[str] = []
+"""The key of each call that a thread is making. A thread outlives a time-out, and even its agent's reload."""
 
 
 def function_tool(function: Function, threads: Threads, source: str | None = None) -> Tool:
@@ -33,6 +38,7 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
             "Use a named function whose parameters are named and have types that JSON can express."
         ) from error
     del schema["title"]
+    blocking = not inspect.iscoroutinefunction(function)
 
     async def call(use: ToolUse) -> str:
         try:
@@ -41,22 +47,31 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
             raise invalid_arguments(problems) from None
         arguments = {field.alias or key: getattr(values, key) for key, field in model.model_fields.items()}
+        filled = partial(function, **arguments, **dict.fromkeys(use_names, use))
         try:
-            result = await threads.run(partial(function, **arguments, **dict.fromkeys(use_names, use)))
+            result = await threads.run(partial(_noted, use.idempotency_key, filled) if blocking else filled)
         except ToolError as error:
             if is_lost_answer(error):  # A time-out in kinder words is still a time-out.
                 raise OutcomeUnknown(str(error)) from error
             raise
-        return result if isinstance(result, str) else _as_json(result)
+        return as_result(result)
 
     return Tool(
-        name,
-        inspect.getdoc(function) or "",
-        schema,
-        call,
-        source,
-        blocking=not inspect.iscoroutinefunction(function),
+        name, inspect.getdoc(function) or "", schema, call, source, blocking=blocking, stopped=_stopped
     )
+
+
+def _noted(key: str, function: Callable[[], object]) -> object:
+    _in_threads.append(key)
+    try:
+        return function()
+    finally:
+        _in_threads.remove(key)
+
+
+async def _stopped(use: ToolUse) -> None:
+    while use.idempotency_key in _in_threads:  # noqa: ASYNC110 (The thread may be another event loop's.)
+        await anyio.sleep(_POLL_SECONDS)
 
 
 def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:
@@ -71,9 +86,9 @@ def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)  # pyright: ignore[reportCallIssue, reportArgumentType, reportUnknownVariableType]
 
 
-def _as_json(result: object) -> str:
+def as_result(result: object) -> str:
     try:
-        return to_json(result, fallback=str).decode()
+        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
     except ValueError:
         # The tool has had its effect. An error here would invite the model to call it again.
         return repr(result)

@@ -1,7 +1,7 @@
 """Applies the `[tools]` table to the tools that were found. A typo must not pass for a rule that holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
 from tiny_harness.agent.tools.binding import parameters_of
-from tiny_harness.agent.tools.tool import Rule, Tool
+from tiny_harness.agent.tools.tool import Rule, Tool, ToolUse
 from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.config.imports import import_object
 from tiny_harness.config.settings import Settings
@@ -37,8 +37,11 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
     problems += _unmatched("[tools] allow", table.allow or (), found)
     problems += _unmatched("[tools] approve", table.approve, found, delegations)
     problems += _unmatched("[[tools.approval]] tool", [r.tool for r in table.approval], found, delegations)
+    problems += _unmatched("[tools.verify]", table.verify, found)
+    problems += _unmatched("[tools] deferred", table.deferred, found)
     problems += _unbound(settings, found)
-    rules = [_load(rule, problems) for rule in table.approval]
+    rules = [Rule(rule, _load("[[tools.approval]] when", rule.when, problems)) for rule in table.approval]
+    checks = {pattern: _load("[tools.verify]", name, problems) for pattern, name in table.verify.items()}
     problems += (
         problem for rule in table.approval for problem in _uneditable(settings, rule, found, delegations)
     )
@@ -52,6 +55,10 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
             tool,
             idempotent=tool.idempotent or any(map(tool.matches, table.idempotent)),
             bound=_bound(settings, tool),
+            check=next((check for pattern, check in checks.items() if tool.matches(pattern)), None),
+            deferred_seconds=next(
+                (s for pattern, s in table.deferred.items() if tool.matches(pattern)), None
+            ),
             rules=tuple(rule for rule in (*rules, *short) if tool.matches(rule.settings.tool)),
         )
         for tool in found
@@ -64,16 +71,16 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
     )
 
 
-def _load(rule: ApprovalRule, problems: list[str]) -> Rule:
+def _load(place: str, name: str | None, problems: list[str]) -> Callable[[ToolUse], object] | None:
+    if name is None:
+        return None
     try:
-        if rule.when is None:
-            return Rule(rule)
-        if callable(when := import_object(rule.when)):
-            return Rule(rule, when)
-        problems.append(f"[[tools.approval]] when: {rule.when} is not a function.")
+        if callable(function := import_object(name)):
+            return function
+        problems.append(f"{place}: {name} is not a function.")
     except ConfigError as error:
-        problems.append(f"[[tools.approval]] when: {error}")
-    return Rule(rule)
+        problems.append(f"{place}: {error}")
+    return None
 
 
 def _bound(settings: Settings, tool: Tool) -> dict[str, str]:

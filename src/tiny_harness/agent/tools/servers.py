@@ -38,11 +38,12 @@ from tiny_harness.telemetry.spans import trace_headers
 logger = get_logger(__name__)
 
 IDEMPOTENCY_KEY = "tiny-harness/idempotency-key"
+CALLBACK_URL = "tiny-harness/callback-url"
 _MIN_START_TIMEOUT = 30
 _CLIENT_INFO = types.Implementation(name="tiny-harness", version=version("tiny-harness"))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Session:
     token: Token | None = None
     """Set if the session is for one call."""
@@ -59,6 +60,8 @@ class _Session:
     """Set when the session is to take no more calls. Those in flight may still finish."""
     closed: anyio.Event = field(default_factory=anyio.Event)
     calls: set[anyio.Event] = field(default_factory=set[anyio.Event])
+    unanswered: set[str] = field(default_factory=set[str])
+    """The keys of the calls that the server may still be at work on."""
 
     @contextmanager
     def in_use(self) -> Generator[None]:
@@ -81,6 +84,7 @@ class McpServer:
         self._tokens: TokenSource | None = None
         self._skipped: dict[str, str] = {}
         self._older_handshake = False
+        self._open_sessions: list[_Session] = []
         # A session outlives the call that opens it, so it must not log under that call's task and trace.
         self._start_soon = partial(contextvars.copy_context().run, tasks.start_soon)
         self._session = _Session()
@@ -108,7 +112,14 @@ class McpServer:
             partial(self._call, tool.name, idempotent),
             source=self._name,
             idempotent=idempotent,
+            stopped=None if self._settings.url else self._stop_call,
         )
+
+    async def _stop_call(self, use: ToolUse) -> None:
+        """A server need not heed a cancellation, so it is stopped, once its other calls are over."""
+        for session in [each for each in self._open_sessions if use.idempotency_key in each.unanswered]:
+            session.over.set()
+            await session.closed.wait()
 
     async def _call(self, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
         if self._tokens is None:
@@ -128,6 +139,7 @@ class McpServer:
         client = await self._client(session)
         if session.over.is_set():
             raise ToolUnavailable(f"MCP server {self._name}: the session ended before the call was sent.")
+        session.unanswered.add(use.idempotency_key)
         try:
             # The SDK's own time-out starts only once the request is written, which a hung server prevents.
             with session.in_use(), anyio.fail_after(self._settings.timeout):
@@ -144,6 +156,7 @@ class McpServer:
             raise kind(f"MCP server {self._name}: {self._describe(error)}") from error
         except Exception as error:
             raise OutcomeUnknown(f"MCP server {self._name} gave an answer that cannot be read.") from error
+        session.unanswered.discard(use.idempotency_key)
         text = "".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
             raise kind_of_tool_error(text, harmless_to_repeat)(text or "The tool failed and gave no reason.")
@@ -153,6 +166,8 @@ class McpServer:
         meta: JsonObject = {IDEMPOTENCY_KEY: use.idempotency_key, **trace_headers()}
         if use.user and self._settings.share_user:
             meta[USER_KEY] = {"id": use.user.id, "roles": [*use.user.roles], "claims": use.user.claims}
+        if use.callback_url:
+            meta[CALLBACK_URL] = use.callback_url
         return cast(types.RequestParamsMeta, meta)
 
     async def _current_session(self) -> _Session:
@@ -198,6 +213,7 @@ class McpServer:
             probed.set()
 
     async def _hold(self, session: _Session, previous: _Session | None) -> None:
+        self._open_sessions.append(session)
         try:
             if previous and not self._settings.url:
                 await previous.closed.wait()  # Its process may hold a lock or a port.
@@ -212,6 +228,7 @@ class McpServer:
             session.over.set()
             session.settled.set()
             session.closed.set()
+            self._open_sessions.remove(session)
 
     async def _run(self, session: _Session) -> bool:
         """Connects, and stays until the session is over. Returns whether the server dropped the handshake."""

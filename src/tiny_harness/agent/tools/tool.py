@@ -22,6 +22,8 @@ class ToolUse:
     """The same on every attempt at this call, also after a restart."""
     user: Participant | None = None
     """The person for whom the whole chain of agents works. None if they are anonymous."""
+    callback_url: str | None = field(default=None, repr=False)
+    """Where the result of a deferred tool is to be posted. It is a secret."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Tool:
 
     rules: tuple[Rule, ...] = ()
     """The approval rules that name it, in order."""
+    check: Callable[[ToolUse], object] | None = None
+    """Finds out whether a call took effect."""
+    deferred_seconds: float | None = None
+    stopped: Callable[[ToolUse], Awaitable[None]] | None = None
+    """Returns once a call that we gave up on is no longer running in this process or a child of it."""
 
     @property
     def qualified_name(self) -> str:

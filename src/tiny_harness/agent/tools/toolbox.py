@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -14,7 +14,7 @@ from tiny_harness.agent.plugins.folders import read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.plugins.skills import skill_instructions, skill_tools
 from tiny_harness.agent.tools.binding import shown_schema
-from tiny_harness.agent.tools.functions import Function
+from tiny_harness.agent.tools.functions import Function, as_result
 from tiny_harness.agent.tools.lost_answers import is_lost_answer
 from tiny_harness.agent.tools.portable import by_portable_name
 from tiny_harness.agent.tools.rules import held
@@ -103,6 +103,23 @@ class Toolbox:
             logger.exception("the tool %s failed", tool.qualified_name)
             kind = OutcomeUnknown if is_lost_answer(error) else ToolError
             raise kind(redact_result(f"{type(error).__name__}: {error}")) from error
+        return await self.screen(use, result)
+
+    async def check(self, function: Callable[[ToolUse], object], use: ToolUse) -> str | None:
+        """The result of a call that took effect, or None if it surely did not. Raises OutcomeUnknown."""
+        try:
+            found = await self._threads.run(partial(function, copy.deepcopy(use)))
+            is_unclear = found is not None and not found
+        except (Exception, SystemExit) as error:
+            logger.warning("the check of %s could not tell: %s: %s", use.name, type(error).__name__, error)
+            raise OutcomeUnknown from None
+        if is_unclear:  # Its writer may have meant a no, and neither a second payment nor none is safe.
+            logger.warning("the check of %s returned %r. It must return a result or None.", use.name, found)
+            raise OutcomeUnknown
+        return None if found is None else await self.screen(use, as_result(found))
+
+    async def screen(self, use: ToolUse, result: str) -> str:
+        """A result after the `after_tool` hooks."""
         for plugin in self._plugins:
             if plugin.after_tool is None:
                 continue

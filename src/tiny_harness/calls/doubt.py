@@ -1,0 +1,70 @@
+"""What becomes of a tool call that may have taken effect, by what its check finds."""
+
+from contextlib import suppress
+
+from tiny_harness.agent.tools import binding
+from tiny_harness.agent.tools.arguments import read_arguments
+from tiny_harness.agent.tools.tool import Tool, ToolError, ToolUse
+from tiny_harness.calls import deferred
+from tiny_harness.calls.check import Finding, find_out
+from tiny_harness.calls.context import CallContext, Done, Next, Wait
+from tiny_harness.task.task import Task
+
+
+async def resolve(call: CallContext, tool: Tool) -> Next:
+    """Before the model hears of it."""
+    finding, record = await _find_out(call, tool), call.record
+    if isinstance(finding, Wait):
+        return finding
+    if (happened := finding.happened) is None:
+        return give_up(call, "")
+    if happened and not record.callback:
+        return Done(
+            "ok", finding.result, also=lambda task: task.call(call.number).resolve_doubt(happened=True)
+        )
+
+    def note(task: Task) -> None:
+        stored = task.call(call.number)
+        stored.resolve_doubt(happened=happened)
+        if happened and stored.callback:
+            stored.callback.receipt = finding.result
+
+    if happened or record.failures < call.agent.settings.retries.default.maximum_attempts:
+        await call.change(note)
+        return Wait(0)  # It now waits for its callback, or is made again with its key and its approval.
+    return Done("error", f"The call did not take effect, in {record.failures} attempts.", also=note)
+
+
+def give_up(call: CallContext, cause: str) -> Next:
+    """Nobody can tell. The answer to a deferred call still may, so that is waited for."""
+    callback = call.record.callback
+    return deferred.wait_for_answer(call, callback, None) if callback else Done("unknown", cause)
+
+
+async def settle_after_end(call: CallContext) -> Wait | None:
+    """The task ended during the call, so the call is checked and not made again. None once that is done."""
+    finding = Finding(None)
+    with suppress(ToolError):
+        if tool := call.agent.toolbox.find(call.record.tool_call.name):
+            finding = await _find_out(call, tool)
+    if isinstance(finding, Wait):
+        return finding
+    happened, result = finding.happened, finding.result
+
+    def close(task: Task) -> None:
+        record = task.call(call.number)
+        record.close() if happened is None else record.settle(result, "check", happened=happened)
+
+    await call.change(close)
+    return None
+
+
+async def _find_out(call: CallContext, tool: Tool) -> Finding | Wait:
+    return await find_out(call, tool, tool.check, _use_of(call, tool)) if tool.check else Finding(None)
+
+
+def _use_of(call: CallContext, tool: Tool) -> ToolUse:
+    """As the tool was given it."""
+    record, url = call.record, deferred.url_of(call, call.record.callback)
+    own, _ = binding.with_user(tool, read_arguments(record.arguments), call.task.user)
+    return call.use(tool.name, binding.with_call(tool, own | record.bound, record.key, url), record.key, url)

@@ -1,0 +1,36 @@
+"""What a post to a call's callback URL does to its task."""
+
+import hmac
+import time
+
+from tiny_harness.task.task import Task
+
+
+class UnknownCallback(Exception):
+    pass
+
+
+class LateCallback(Exception):
+    pass
+
+
+class RepeatedCallback(Exception):
+    """The first post counts, and this one changes nothing."""
+
+
+def take_answer(task: Task, number: str, token: str, answer: str) -> None:
+    """The task must have all its calls loaded."""
+    call = next((call for call in task.calls.values() if str(call.number) == number), None)
+    callback = call and call.callback
+    if not (
+        call and callback and hmac.compare_digest(callback.token.encode(), token.encode(errors="replace"))
+    ):
+        raise UnknownCallback
+    if callback.is_answered:
+        raise RepeatedCallback
+    if call.entry.outcome or task.is_overdue or callback.expires_at <= time.time():
+        raise LateCallback
+    callback.is_answered, callback.answer, call.waiting = True, answer, None
+    call.take_news()
+    task.update_status()
+    task.owe_wake()
