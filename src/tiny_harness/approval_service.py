@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from tiny_harness.agent.tools.arguments import schema_problems
-from tiny_harness.config import Settings
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.store.rows import UnknownTask
@@ -45,8 +44,8 @@ async def decide(store: Store, approval_id: str, decision: Decision, by: Partici
         raise UnknownApproval from None
 
 
-async def recheck_requests(settings: Settings, store: Store, dispatcher: Dispatcher) -> None:
-    """Have each request whose rule was edited looked at again, so that it reaches today's approvers."""
+async def recheck_requests(store: Store, dispatcher: Dispatcher) -> None:
+    """After an edit of the rules, have each open request held against them, so that it has today's terms."""
 
     def wake(task: Task) -> None:
         for call in task.open_calls:
@@ -54,7 +53,8 @@ async def recheck_requests(settings: Settings, store: Store, dispatcher: Dispatc
                 call.take_news()
         task.owe_wake()
 
-    for task_id in await store.approvals.tasks_under_other_rules([r.digest for r in settings.tools.approval]):
+    for task_id in await store.approvals.tasks_under_other_rules():
         await dispatcher.room()
         with suppress(UnknownTask):
             dispatcher.dispatch(await store.change(task_id, wake, all_calls=False))
+            await store.approvals.mark_rechecked(task_id)

@@ -236,8 +236,8 @@ class Harness:
         self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
         if not (agent and worker and runners):
             return stopping.wait, watchers
-        if settings.tools.approval:
-            await recheck_requests(settings, store, dispatcher)
+        if settings.tools.approval or settings.tools.approve:
+            await recheck_requests(store, dispatcher)
 
         async def work() -> None:
             await run_worker(worker, dispatcher, stopping)

@@ -57,7 +57,6 @@ async def _open(
     message = a2a.Message(
         message_id=message_id, role=a2a.Role.ROLE_USER, parts=[a2a.Part(text=entry.message)]
     )
-    owner = Participant(entry.owner)
-    sent = Envelope(owner, str(uuid4()), message_id, entry.context_id)
-    task = await tasks.open(sent, wire.incoming(message), owner, Lineage(), begin_trace({}), due_at=due_at)
+    sent = Envelope(Participant(entry.owner), str(uuid4()), message_id, entry.context_id)
+    task = await tasks.open(sent, wire.incoming(message), Lineage(), begin_trace({}), due_at=due_at)
     return task, task.id == sent.task_id

@@ -5,6 +5,7 @@ Isolation is enforced here, once: a task that is somebody else's raises UnknownT
 
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 from uuid import uuid4
 
 import anyio
@@ -62,6 +63,8 @@ class Envelope:
     message_id: str
     context_id: str = ""
     webhook: Webhook | None = None
+    user: Participant | Literal["unnamed"] | None = "unnamed"
+    """For whom the sender says that it works, which counts only if it is trusted. None is anonymous."""
 
 
 class TaskService:
@@ -77,18 +80,20 @@ class TaskService:
         """Whether their word on the user is believed."""
         return participant is not None and is_among(participant, self._settings.server.trusted_agents)
 
+    def user_of(self, sent: Envelope) -> Participant | None:
+        """For whom a task that this opens will work."""
+        return sent.user if sent.user != "unnamed" and self.trusts(sent.participant) else sent.participant
+
     async def open(
         self,
         sent: Envelope,
         message: Incoming,
-        user: Participant | None,
         lineage: Lineage,
         trace: TraceIds,
         due_at: float | None = None,
     ) -> Task:
         """Store a new task and set it going. Once this returns, the task will run.
 
-        `user` is whom the sender names. Unless the sender is trusted, they are the user themselves.
         Only a schedule gives `due_at`. If its last task had not ended by then, that one is returned instead.
         """
         if not (sent.participant or self._settings.server.allow_anonymous):
@@ -101,7 +106,7 @@ class TaskService:
             id=sent.task_id,
             agent=self._settings.agent.id,
             reporter=sent.participant.id if sent.participant else ANONYMOUS,
-            user=user if self.trusts(sent.participant) else sent.participant,
+            user=self.user_of(sent),
             context_id=sent.context_id or key,
             conversation=Conversation(key=key),
             budget=Budget.granted(self._settings.budget, lineage),
@@ -136,6 +141,11 @@ class TaskService:
             self._reporter(sent.participant, sent.task_id),
             _for(sent.participant, sent.webhook),
         )
+        if sent.user != "unnamed" and self.trusts(sent.participant):
+            # It would count as the task's user's. This comes first, as a repeated message shows the task too.
+            named = sent.user.id if sent.user else ANONYMOUS
+            if named != (await self._store.get(sent.task_id, reporter, all_calls=False)).user_id:
+                raise UnknownTask
         await self._dispatcher.room()
         task = await self._store.change(
             sent.task_id, take, reporter=reporter, message_id=sent.message_id, webhook=webhook

@@ -1,5 +1,6 @@
 """What `check` warns about: settings on people that load, but cannot do what they were written for."""
 
+import math
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -10,21 +11,78 @@ from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.service import ServerSettings
 from tiny_harness.task.people import EVERYONE
 
+_GIVE_ROLES = "Set [server] roles_header or, if a resolver gives the roles, name it with --participant."
+
 
 def access_warnings(
     settings: Settings, tools: Sequence[Tool], agents: Sequence[Settings], *, has_resolver: bool
 ) -> Iterator[str]:
     """For one of `agents`, which holds `tools`."""
-    if EVERYONE in settings.server.trusted_agents:
-        yield '[server] trusted_agents has "*", so any caller can act as any user. List the agents by id.'
+    yield from _list_warnings(settings, has_resolver)
     for index, rule in enumerate(settings.tools.approval):
         if rule.by is not None and (problem := _no_approver(rule.by, settings.server, has_resolver)):
             yield f"{_rule_name(settings, index)} {problem}"
     yield from _covered_rules(settings, tools)
+    yield from _late_expiries(settings, agents)
+    for peer, sibling in _siblings(settings, agents):
+        yield from _sibling_warnings(settings, peer, sibling, agents, has_resolver)
+
+
+def _siblings(settings: Settings, agents: Sequence[Settings]) -> Iterator[tuple[PeerSettings, Settings]]:
     by_id = {other.agent.id: other for other in agents}
     for peer in settings.agents:
         if (other := by_id.get(peer.id)) and (not peer.url or peer.url.rstrip("/") == other.base_url):
-            yield from _sibling_warnings(settings, peer, other, has_resolver)
+            yield peer, other
+
+
+def _chain(first: Settings, agents: Sequence[Settings], *, with_user: bool = False) -> list[Settings]:
+    """That agent and all the siblings below it. `with_user` keeps to those that are told the user."""
+    found = [first]
+    for settings in found:
+        for peer, sibling in _siblings(settings, agents):
+            if sibling not in found and not (with_user and peer.share_user is False):
+                found.append(sibling)
+    return found
+
+
+def _list_warnings(settings: Settings, has_resolver: bool) -> Iterator[str]:
+    server = settings.server
+    if EVERYONE in server.trusted_agents:
+        yield '[server] trusted_agents has "*", so any caller can act as any user. List the agents by id.'
+    if server.default_participant in server.trusted_agents and not has_resolver:
+        yield (
+            f'[server] default_participant "{server.default_participant}" is in trusted_agents, so a request '
+            "that names no caller can act as any user. Remove it from one of them."
+        )
+    lists = {
+        "[server] trusted_agents": server.trusted_agents,
+        "[server] callers": server.callers,
+        "[server] details_for": server.details_for,
+        "[server] operators": server.operators,
+    }
+    for place, people in lists.items():
+        if not (has_resolver or server.roles_header) and (role := next(filter(_is_role, people), None)):
+            yield f'{place} has "{role}", and no caller has a role. {_GIVE_ROLES}'
+    lists |= {
+        _rule_name(settings, index): rule.by or () for index, rule in enumerate(settings.tools.approval)
+    }
+    for place, people in lists.items():
+        for entry in people:
+            if "," in entry:
+                yield f'{place} has "{entry}", which is read as one name. If it is several, list each apart.'
+
+
+def _late_expiries(settings: Settings, agents: Sequence[Settings]) -> Iterator[str]:
+    """A task's deadline also holds for all that it delegates."""
+    above = [other for other in agents if settings in _chain(other, agents)]
+    deadlines = [(other.budget.deadline, other.label) for other in above if other.budget.deadline]
+    deadline, label = min(deadlines, default=(math.inf, ""))
+    for index, rule in enumerate(settings.tools.approval):
+        if rule.expires and rule.expires > deadline:
+            yield (
+                f"{_rule_name(settings, index)} expires later than the [budget] deadline in {label}, so the "
+                "task fails while its request is open. Shorten `expires`, or lengthen the deadline."
+            )
 
 
 def _rule_name(settings: Settings, index: int) -> str:
@@ -36,10 +94,7 @@ def _no_approver(by: Sequence[str], server: ServerSettings, has_resolver: bool) 
         return "has an empty `by`, so nobody can approve. Name the approvers, or remove it to ask the user."
     possible = {entry for entry in by if has_resolver or server.roles_header or not _is_role(entry)}
     if not possible:
-        return (
-            "names only roles, and no caller has one. Set [server] roles_header or, "
-            "if a resolver gives the roles, name it with --participant."
-        )
+        return f"names only roles, and no caller has one. {_GIVE_ROLES}"
     only, *others = possible
     if others or only == EVERYONE or _is_role(only):
         return None
@@ -68,7 +123,7 @@ def _covered_rules(settings: Settings, tools: Sequence[Tool]) -> Iterator[str]:
 
 
 def _sibling_warnings(
-    settings: Settings, peer: PeerSettings, sibling: Settings, has_resolver: bool
+    settings: Settings, peer: PeerSettings, sibling: Settings, agents: Sequence[Settings], has_resolver: bool
 ) -> Iterator[str]:
     server = sibling.server
     headers = {} if has_resolver else {name.lower(): value for name, value in peer.headers.items()}
@@ -83,11 +138,26 @@ def _sibling_warnings(
     place = f'[[agents]] "{peer.id}"'
     if not may_be_among(server.callers):
         yield f'{place} refuses this agent\'s tasks. Add "{name}" to [server] callers in {sibling.label}.'
-    if peer.share_user is not False and not may_be_among(server.trusted_agents):
-        yield (
-            f'{place} is told who the user is but does not believe it, so its user is "{name}". '
-            f'Add "{name}" to [server] trusted_agents in {sibling.label}, or set share_user = false here.'
-        )
+    harm = next(filter(None, map(_harm_without_user, _chain(sibling, agents, with_user=True))), None)
+    trust = f'"{name}" to [server] trusted_agents in {sibling.label}'
+    if peer.share_user is False:
+        if harm:
+            also = "" if may_be_among(server.trusted_agents) else f", and add {trust}"
+            yield f'{place} has share_user = false, so its user is "{name}". {harm} Remove share_user{also}.'
+    elif not may_be_among(server.trusted_agents):
+        cure = f"{harm} Add {trust}." if harm else f"Add {trust}, or set share_user = false here."
+        yield f'{place} is told who the user is but does not believe it, so its user is "{name}". {cure}'
+
+
+def _harm_without_user(settings: Settings) -> str | None:
+    """What goes wrong at this agent if it takes another agent for the user."""
+    if any(rule.by is not None for rule in settings.tools.approval):
+        return f"An approver can then decide their own request in {settings.label}."
+    if any(source.startswith("user.") for source in settings.tools.bind.values()):
+        return f"[tools.bind] in {settings.label} then takes that agent for every customer."
+    if any(server.token_from for server in settings.mcp.values()):
+        return f"token_from in {settings.label} then takes that agent for every customer."
+    return None
 
 
 def _is_role(entry: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from tiny_harness.config import Settings
-from tiny_harness.config.imports import import_object
+from tiny_harness.config.imports import import_function, import_object
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import add_secrets
@@ -98,6 +98,8 @@ class Reloader:
         for settings in loaded:
             for name in _python_objects(settings):
                 import_object(name)  # Now, because a broken file would also break the previous settings.
+            for name in _functions_of_a_call(settings):
+                import_function(name, takes="a ToolUse")
         return wanted, {agent_id: _version(settings) for agent_id, settings in wanted.items()}
 
 
@@ -115,12 +117,16 @@ def _queue(settings: Settings) -> tuple[str, str]:
 
 
 def _python_objects(settings: Settings) -> list[str]:
+    factory = [settings.model.factory] if settings.model else []
+    return [*settings.tools.python, *factory, *_functions_of_a_call(settings)]
+
+
+def _functions_of_a_call(settings: Settings) -> list[str]:
     optional = [
-        settings.model and settings.model.factory,
         *(rule.when for rule in settings.tools.approval),
         *(server.token_from for server in settings.mcp.values()),
     ]
-    return [*settings.tools.python, *settings.tools.verify.values(), *filter(None, optional)]
+    return [*settings.tools.verify.values(), *filter(None, optional)]
 
 
 def _version(settings: Settings) -> object:

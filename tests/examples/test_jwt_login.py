@@ -14,7 +14,6 @@ from tests.support.process import Process, details_of, message, state_of, text_o
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOGIN = EXAMPLES / "jwt-login/login.py"
-INNER = [EXAMPLES / f"support-desk/{name}.toml" for name in ("ledger", "order-lookup", "refunds")]
 SECRET = "a secret for the tests, and long enough"
 
 
@@ -39,7 +38,7 @@ def service(tmp_path_factory):
         "FRONT_DESK_TOKEN": printed_token("front-desk", "--agent"),
         "RETURNS_TOKEN": token("returns", kind="agent"),
     }
-    arguments = ("supervise", LOGIN.parent, *INNER, "--participant", f"{LOGIN}:resolve")
+    arguments = ("supervise", LOGIN.parent, "--participant", f"{LOGIN}:resolve")
     with Process(*arguments, env=env, state_dir=tmp_path_factory.mktemp("jwt")) as service:
         yield service
 
@@ -51,6 +50,12 @@ def test_the_token_says_who_the_customer_is_and_the_header_does_not(service):
     assert "kettle" in text_of(task)
     assert "tiny-harness/timeline" not in task["metadata"]
     assert details_of(task).keys() == {"goal", "participants"}
+
+
+@pytest.mark.parametrize("text", ["Where is order 48213?", "Please refund order 48213."])
+def test_a_stranger_with_a_good_token_has_no_orders(service, text):
+    mallory = service.agent("front-desk", headers=bearer(token("mallory")))
+    assert "There is no order 48213." in text_of(mallory.send(text))
 
 
 def test_a_role_in_the_token_makes_a_supervisor(service):

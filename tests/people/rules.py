@@ -15,3 +15,7 @@ def broken(use):
 
 def forgetful(use):
     pass
+
+
+def of_two(use, limit):
+    return True

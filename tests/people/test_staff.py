@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import anyio
@@ -15,7 +16,7 @@ from tests.support.postgres import new_database
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, HarnessError, OutcomeUnknown, Participant, Plugin, wire
-from tiny_harness.operations import audit_entries, purge_task, show_task
+from tiny_harness.operations import audit_entries, decide_approval, purge_task, show_task
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task import approvals
 from tiny_harness.testing import ScriptedModel, call
@@ -327,6 +328,42 @@ async def test_staff_decide_who_may_repeat_an_unknown_call_however_small(start):
     assert tries == [5, 5]
 
 
+@pytest.mark.parametrize(
+    ("amount", "by", "editable", "hours"),
+    [
+        (5, ["dora", "role:supervisor"], [], 1),
+        (500, ["role:supervisor"], ["amount"], 1),
+        (5000, ["dora"], [], 9),
+    ],
+)
+async def test_a_repeat_goes_to_the_staff_of_its_rule_or_else_to_those_of_all(
+    start, amount, by, editable, hours
+):
+    def refund(amount: int) -> str:
+        raise OutcomeUnknown("The bank is silent.")
+
+    rules = [
+        {"tool": "refund", "when": when("over_1000"), "by": ["dora"], "expires": "9h"},
+        STAFF | {"when": when("over_100"), "editable": ["amount"], "expires": "1h"},
+    ]
+    agent = await start(ScriptedModel(call("refund", amount=amount)), {"approval": rules}, functions=[refund])
+    await agent.send("Pay.")
+    approver = DORA if "dora" in by else SAM
+    if amount > 100:
+        await agent.decide((await only_request(agent, approver))["id"], True, participant=approver)
+    request = await only_request(agent, approver)
+    open_for = datetime.fromisoformat(request["expires_at"]) - datetime.fromisoformat(request["asked_at"])
+    assert (request["by"], request["editable"], round(open_for / timedelta(hours=1))) == (by, editable, hours)
+    assert request["warning"]
+
+
+async def test_a_wait_is_not_shown_to_last_past_the_deadline(start, paying):
+    payouts = await paying(STAFF | {"expires": "48h"}, id="payouts")
+    desk = await start(relay("payouts"), agents=[{"id": "payouts"}], budget={"deadline": "1h"})
+    for shown in [(await desk.send("Pay.")).request["until"], (await only_request(payouts))["expires_at"]]:
+        assert round((datetime.fromisoformat(shown) - datetime.now(UTC)) / timedelta(hours=1)) == 1
+
+
 async def test_a_rule_may_name_a_delegation_and_a_glob_in_approve_still_means_tools(start):
     peer = await start(ScriptedModel(lambda request: request.messages[-1].text), id="payouts")
     rule = {"tool": "ask_payouts", "by": ["sam"], "editable": ["request"]}
@@ -379,13 +416,71 @@ async def test_an_edited_rule_moves_open_requests_to_its_new_approvers(paying):
     assert (await reaches(agent, parked.id, "COMPLETED")).text == "refunded"
 
 
-async def test_a_users_yes_does_not_do_once_the_rule_wants_staff(paying):
-    agent = await paying({"tool": "refund"})
+OWN = {"tool": "refund", "editable": ["amount"]}
+
+
+@pytest.mark.parametrize(
+    "tools", [{"approval": [{"tool": "refund", "expires": "1h"}]}, {"approve": ["refund"]}]
+)
+async def test_an_edited_rule_reaches_the_users_open_request(start, paying, tools):
+    agent = await paying(OWN)
+    await agent.send("Pay.")
+    await agent.stop()
+    agent = await start(ScriptedModel("Done."), tools, functions=[bank()[0]])
+
+    await eventually(lambda: record_has(agent.harness.settings, "withdrawn"))
+    new = await only_request(agent, "alice")
+    assert (new["editable"], bool(new["expires_at"])) == ([], "approval" in tools)
+    with pytest.raises(HarnessError, match="allows no edits"):
+        await agent.decide(new["id"], True, participant="alice", arguments={"amount": 5000})
+
+
+@pytest.mark.parametrize("rules", [[STAFF], [STAFF | {"when": when("over_100")}, OWN]])
+async def test_the_users_open_request_goes_to_staff_once_a_rule_wants_them(paying, rules):
+    agent = await paying(OWN)
+    asked = await agent.send("Pay.")
+    await agent.stop()
+    agent = await paying(*rules)
+
+    await only_request(agent)
+    assert ((await agent.get(asked.id)).state, await agent.approvals(participant="alice")) == (
+        "AUTH_REQUIRED",
+        [],
+    )
+
+
+async def test_a_request_under_an_unchanged_rule_is_not_made_again(paying):
+    agent, vetted = await paying(OWN), []
+    asked = await agent.send("Pay.")
+    await agent.stop()
+    rules, hook = [STAFF | {"when": when("over_1000")}, OWN], Plugin("watch", before_tool=vetted.append)
+    agent = await paying(*rules, plugins=[hook])
+    await eventually(lambda: vetted)
+    await agent.stop()
+    agent = await paying(*rules)
+
+    reply = {"request_id": asked.request["request_id"], "approved": True}
+    assert (await agent.send(reply, task_id=asked.id)).text == "refunded"
+    assert await record_of(agent) == [("requested", None), ("approved", "alice")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "state"), [(OWN | STAFF, "AUTH_REQUIRED"), ({"tool": "refund"}, "COMPLETED")]
+)
+async def test_a_yes_from_before_the_rule_was_edited_must_satisfy_the_new_one(paying, rule, state):
+    agent = await paying(OWN)
     asked = await agent.send("Pay.", participant=SAM)
     await agent.stop()
-    agent = await paying(STAFF)
-    assert (await agent.send("yes", task_id=asked.id, participant=SAM)).state == "AUTH_REQUIRED"
+    edit = approvals.Decision(approved=True, arguments={"amount": 5000})
+    await decide_approval(agent.harness.settings, asked.request["request_id"], edit, SAM)
+
+    agent = await paying(rule)
+    await eventually(lambda: in_state(agent, asked.id, state))
     assert agent.paid() == []
+
+
+async def in_state(agent, task_id, state):
+    return (await agent.get(task_id, participant=SAM)).state == state
 
 
 async def test_an_inbox_comes_in_pages(paying, monkeypatch):
@@ -435,6 +530,9 @@ async def test_approvers_get_a_signed_notice_that_is_tried_again_after_a_restart
         (STAFF | {"editable": ["amuont"]}, 'Did you mean "amount"'),
         (STAFF | {"when": when("missing")}, 'defines no "missing"'),
         (STAFF | {"by": ["role:"]}, '"role:NAME"'),
+        (STAFF | {"by": ["roles:supervisor"]}, 'Write a role as "role:NAME"'),
+        (STAFF | {"by": ["role:*"]}, "is not a glob"),
+        (STAFF | {"when": when("of_two")}, "cannot be called with one argument"),
         (STAFF | {"by": "sam"}, "must be a list"),
     ],
 )

@@ -117,6 +117,35 @@ async def test_two_users_of_one_agent_never_share_a_conversation(start):
     assert said == ["a1", "b1", "a1 | a2", "b1 | b2"]
 
 
+async def test_a_message_id_counts_once_for_each_user(start):
+    agent = await start(Puppet(), server={"trusted_agents": ["gateway"]})
+    async with calling(agent, participant="gateway") as gateway:
+        users = [naming({"id": "alice"}), naming({"id": "bob"}), naming(None), {}]
+        first = [await gateway.send(str(n), message_id="1", metadata=user) for n, user in enumerate(users)]
+        again = [await gateway.send("again", message_id="1", metadata=user) for user in users]
+    assert [task.text for task in first] == ["0", "1", "2", "3"]
+    assert [task.id for task in again] == [task.id for task in first]
+
+
+async def test_a_trusted_callers_reply_for_another_user_finds_no_task(start):
+    agent, alice = await start(Puppet(), server={"trusted_agents": ["gateway"]}), naming({"id": "alice"})
+    async with calling(agent, participant="gateway") as gateway:
+        asked = await gateway.send("ask", metadata=alice)
+
+        async def others_are_refused():
+            for user in [{"id": "bob"}, {"id": "gateway"}, None]:
+                with pytest.raises(TaskNotFoundError):
+                    await gateway.send("USD", task_id=asked.id, message_id="2", metadata=naming(user))
+
+        await others_are_refused()
+        assert (await gateway.send("CAD", task_id=asked.id, message_id="2", metadata=alice)).text == "got CAD"
+        await others_are_refused()  # Also as a repeat of her message.
+
+    asked = await agent.send("ask")
+    async with calling(agent, participant="alice") as untrusted:
+        assert (await untrusted.send("CAD", task_id=asked.id, metadata=naming({"id": "b"}))).text == "got CAD"
+
+
 async def test_a_command_knows_the_user(start):
     command = Command("me", "Says who you are.", lambda given: ", ".join(given.user.roles))
     assert (
@@ -242,6 +271,32 @@ async def test_the_model_neither_sees_nor_sets_a_bound_parameter(start, tried):
     assert ([*offered["properties"]], offered["required"]) == (["status"], [])
 
 
+def invoices(customerId: str) -> str:
+    return customerId
+
+
+@pytest.mark.parametrize("others", [[], [orders]])
+async def test_every_spelling_of_a_bound_parameter_is_bound(start, others):
+    model = calls_then_reports(call("invoices", customerId="bob"))
+    agent = await start(model, {"bind": {"customer_id": "user.id"}}, functions=[invoices, *others])
+    assert (await agent.send("List.")).text == "alice"
+    assert [tool.parameters["properties"] for tool in model.requests[0].tools if tool.name == "invoices"] == [
+        {}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "problem"),
+    [
+        ({"approval": [{"tool": "invoices", "editable": ["customerId"]}]}, "fills in"),
+        ({"bind": {"customer_id": "user.id", "customerId": "user.claims.id"}}, "another spelling"),
+    ],
+)
+async def test_another_spelling_does_not_undo_a_binding(start, more, problem):
+    with pytest.raises(ConfigError, match=problem):
+        await start(Puppet(), {"bind": {"customer_id": "user.id"}} | more, functions=[invoices])
+
+
 @pytest.mark.parametrize("claims", [{}, {"tenant": None}, {"tenant": ""}])
 async def test_with_nothing_to_fill_in_the_call_is_refused(start, claims):
     model = calls_then_reports(call("orders", customer_id="alice", tenant="eu"))
@@ -266,7 +321,7 @@ async def test_a_binding_that_would_protect_nothing_is_reported(start, caplog):
     def search(query: Query) -> str:
         return query.customer_id
 
-    with pytest.raises(ConfigError, match=r'"customerid", which is no parameter.*Did you mean "customer_id"'):
-        await start(Puppet(), {"bind": {"customerid": "user.id"}}, functions=[orders])
+    with pytest.raises(ConfigError, match=r'"custmer_id", which is no parameter.*Did you mean "customer_id"'):
+        await start(Puppet(), {"bind": {"custmer_id": "user.id"}}, functions=[orders])
     await start(Puppet(), {"bind": {"customer_id": "user.id"}}, functions=[orders, search])
     assert "search has customer_id inside another parameter" in caplog.text

@@ -60,7 +60,7 @@ def test_the_help_of_every_command_has_an_example(cli, verb):
         ("supervise . --model gpt", "--model must be openai:NAME or anthropic:NAME"),
         ("supervise . --model-url http://localhost:1", "--model-url needs --model"),
         ("supervise . --participant nowhere:who", "--participant: nowhere could not be imported"),
-        ("supervise . --participant os:sep", "must be a function"),
+        ("supervise . --participant os:sep", "is not a function"),
         ("serve", "--config"),
         ("--config . serve", "is a folder"),
         ("--config=a.toml worker", "Set [temporal] address"),
@@ -76,7 +76,7 @@ def test_the_help_of_every_command_has_an_example(cli, verb):
         ("approvals deny x --config . --text \udcff", "--text must be"),
         ("audit --config . --since yesterday", "--since must be a duration"),
         ("audit --config . --user \udcff", "--user must be"),
-        ("check . --participant os:sep", "must be a function"),
+        ("check . --participant os:sep", "is not a function"),
     ],
 )
 def test_a_usage_mistake_exits_2_with_its_cure(cli, tmp_path, arguments, complaint):

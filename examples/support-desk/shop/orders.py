@@ -5,6 +5,7 @@ It knows nothing of tiny-harness, and believes the `customer_id` that it is give
 
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,8 +92,8 @@ def refund(customer_id: str, order_id: str, amount: float) -> dict[str, object]:
 
 def find(customer_id: str, order_id: str) -> Order:
     """Another customer's order gets the same answer as one that does not exist."""
-    # A visitor shares alice's orders, so that the demo answers under any name. A real shop would refuse.
-    orders = ORDERS.get(customer_id, ORDERS["alice"])
+    # This flag is for a demo with no login, so that it answers under any name. A real shop has none.
+    orders = ORDERS.get(customer_id, ORDERS["alice"] if "--visitors-are-alice" in sys.argv else {})
     if order_id not in orders:
         raise ToolError(f"There is no order {order_id}.")
     return orders[order_id]

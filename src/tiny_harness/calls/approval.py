@@ -48,8 +48,7 @@ async def require_approval(
     warning = _INTERRUPTED if doubts.keys else _UNDER_WAY if doubts.under_way else ""
     rule = await call.agent.toolbox.rule_for(rules, proposal.use)
     if warning and not (rule and rule.by is not None):
-        # A repeat may pay twice, so where staff guard the tool, no amount is too small for them.
-        rule = next((each.settings for each in rules if each.settings.by is not None), rule)
+        rule = _rule_for_repeat(proposal.use.name, rules) or rule
     asked = call.record.request
     if not (rule or warning or asked):
         return None
@@ -60,11 +59,32 @@ async def require_approval(
     response = asked and response_to(call, asked)
     if response and not response.approved:
         return Done("denied", call.untrusted(_denial(call, response)))
+    if response and rule and _is_edit_outdated(call, rule, rules):
+        return Done("denied", "The call did not run, because its rule no longer allows that change.")
     if not (asked and _is_about(call, asked, proposal.fingerprint) and _meets(call, rule)):
         return _ask(call, proposal, rule, warning)
     if doubts.keys and not asked.text.startswith((_INTERRUPTED, _UNDER_WAY)):
         return _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
     return None if response else Ask(asked, call.record.terms)
+
+
+def _rule_for_repeat(tool: str, rules: Sequence[Rule]) -> ApprovalRule | None:
+    """A repeat may pay twice, so where staff guard the tool, no amount is too small for them."""
+    if not (staffed := [rule.settings for rule in rules if rule.settings.by is not None]):
+        return None
+    return ApprovalRule(
+        tool=tool,
+        by=tuple(dict.fromkeys(approver for rule in staffed for approver in rule.by or ())),
+        expires=min((rule.expires for rule in staffed if rule.expires), default=None),
+    )
+
+
+def _is_edit_outdated(call: CallContext, rule: ApprovalRule, rules: Sequence[Rule]) -> bool:
+    """Whether the call was edited under a rule that has since been replaced by one that allows less."""
+    terms = call.record.terms
+    if call.record.edited is None or terms is None or any(terms.rule == r.settings.digest for r in rules):
+        return False
+    return not set(terms.editable) <= set(rule.editable)
 
 
 def _is_about(call: CallContext, asked: Request, fingerprint: Fingerprint) -> bool:
@@ -77,7 +97,7 @@ def _is_about(call: CallContext, asked: Request, fingerprint: Fingerprint) -> bo
 def _meets(call: CallContext, rule: ApprovalRule | None) -> bool:
     """Whether the request will do for the rule that matches now, after any edit or reload."""
     record, terms = call.record, call.record.terms or Terms("")
-    if rule is None or (rule.by is None and terms.by is None):
+    if rule is None or (rule.by is None and record.terms is None):  # Release 0.1 kept no terms.
         return True
     if not record.response:
         return terms.rule == rule.digest

@@ -1,5 +1,6 @@
 """The tables that say what an agent is and does: its name, model, tools, peers and limits."""
 
+import hashlib
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PrivateAttr, Strict, ValidationInfo, field_validator, model_validator
@@ -190,6 +191,12 @@ class ToolSettings(Section):
     """A longer result is cut, with a notice to the model."""
     timeout: Seconds = 300
     """The time limit of one call to a Python tool."""
+
+    @property
+    def rules_digest(self) -> str:
+        """Of all the approval rules in their order, since a new one may come before a request's own."""
+        rules = [(rule.digest, (rule.when or "").rpartition("/")[2]) for rule in self.approval]
+        return hashlib.sha256(repr((rules, self.approve)).encode()).hexdigest()[:16]
 
     @field_validator("verify", "deferred", mode="before")
     @classmethod

@@ -2,9 +2,12 @@
 
 import hashlib
 import importlib
+import inspect
 import sys
 import threading
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -28,6 +31,24 @@ def import_object(reference: str) -> object:
     if not hasattr(module, name):
         raise ConfigError(f'{place} defines no "{name}". Check the part after the colon.')
     return getattr(module, name)
+
+
+def import_function(reference: str, *, takes: str) -> Callable[[object], object]:
+    """Like `import_object`, for a function that is called with one argument, which `takes` describes."""
+    if not callable(function := import_object(reference)):
+        raise ConfigError(f"{reference} is not a function. Name one that takes {takes}.")
+    if not takes_one_argument(function):
+        raise ConfigError(f"{reference} cannot be called with one argument. Make it take just {takes}.")
+    return function
+
+
+def takes_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def _execute(path: Path) -> ModuleType:

@@ -62,6 +62,15 @@ class ServerSettings(Section):
     stop_timeout: Seconds = 30
     """How long a stop waits for the model and tool calls that are under way."""
 
+    @model_validator(mode="after")
+    def _two_headers(self) -> Self:
+        if (self.roles_header or "").lower() == self.participant_header.lower():
+            raise ValueError(
+                "has the participant_header as its roles_header, so an id would pass for a role. "
+                "Give the roles a header of their own."
+            )
+        return self
+
 
 class EmbeddedSettings(Section):
     persist: Flag = True

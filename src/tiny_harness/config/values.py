@@ -125,6 +125,10 @@ def _person(value: str) -> str:
     name = value.removeprefix("role:")
     if not (name and name == name.strip() and name.isprintable()):
         raise ValueError('must be a participant\'s id, "role:NAME" or "*", with no space around the name.')
+    if name == value and re.match(r"roles? *:", value, re.IGNORECASE):
+        raise ValueError('would be taken for a participant\'s id. Write a role as "role:NAME".')
+    if "*" in value and value != "*":
+        raise ValueError('is not a glob. List each id and role, or write "*" alone for everyone.')
     return value
 
 

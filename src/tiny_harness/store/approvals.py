@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import anyio
 from sqlalchemy import Connection, delete, insert, literal, select, tuple_, update
 
+from tiny_harness.config import Settings
 from tiny_harness.store.database import Database
 from tiny_harness.store.tables import approvals, inboxes, micros
 from tiny_harness.store.webhooks import LEASE_SECONDS
@@ -35,8 +36,9 @@ class Notice:
 
 
 class Approvals:
-    def __init__(self, database: Database, agent: str, *, notifies: bool) -> None:
-        self._database, self._agent, self._notifies = database, agent, notifies
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._agent = database, settings.agent.id
+        self._notifies, self._rules = bool(settings.approvals.webhook), settings.tools.rules_digest
         self.due = anyio.Event()
         """Set when a commit in this process may have a notice to send."""
 
@@ -85,11 +87,16 @@ class Approvals:
 
         return await self._database.read(page)
 
-    async def tasks_under_other_rules(self, digests: Collection[str]) -> list[str]:
-        """Those with an open request for staff whose rule is not among these."""
+    async def tasks_under_other_rules(self) -> list[str]:
+        """Those with a request that has been open since before the rules were edited."""
         query = select(approvals.c.task).filter_by(agent=self._agent, is_open=True).distinct()
-        query = query.where(approvals.c.rule.is_not(None), approvals.c.rule.not_in(digests))
+        query = query.where(approvals.c.rule.is_distinct_from(self._rules))
         return await self._database.read(lambda db: [*db.scalars(query)])
+
+    async def mark_rechecked(self, task_id: str) -> None:
+        """So that a request which the edit did not touch is not looked at again at every start."""
+        mark = update(approvals).filter_by(agent=self._agent, task=task_id).values(rule=self._rules)
+        await self._database.write(None, lambda connection: connection.execute(mark))
 
     async def next_notices(self, limit: int) -> list[tuple[str, int]]:
         """The id of each and when it is due, the soonest first."""
@@ -121,7 +128,7 @@ class Approvals:
             arguments=entry.arguments,
             editable=terms.editable,
             asked_at=entry.at,
-            expires_at=moment(terms.expires_at) if terms.expires_at else None,
+            expires_at=moment(task.budget.capped(terms.expires_at)) if terms.expires_at else None,
             by=terms.by,
             warning=terms.warning or None,
         )
@@ -133,7 +140,7 @@ class Approvals:
                 reporter=task.reporter,
                 asked_at=micros(entry.at.timestamp()),
                 is_open=True,
-                rule=terms.rule if for_staff else None,
+                rule=self._rules,
                 notify_at=micros(time.time()) if for_staff and self._notifies else None,
                 failures=0,
                 body=approval.model_dump_json(),

@@ -51,7 +51,7 @@ class Store:
         self.queries = Queries(database, agent)
         self.conversations = Conversations(database, agent)
         self.webhooks = Webhooks(database, agent)
-        self.approvals = Approvals(database, agent, notifies=bool(settings.approvals.webhook))
+        self.approvals = Approvals(database, settings)
         self.audit = Audit(database, agent)
         self.owners = Owners(database, agent)
         self.upkeep = Upkeep(database, agent)
@@ -66,7 +66,9 @@ class Store:
     async def create(self, task: Task, message_id: str, webhook: Webhook | None) -> Task:
         """Store a new task with its first message, or return the task that this message already made."""
         # Anonymous callers cannot be told apart, so one's message id must not find another's task.
-        key = None if task.reporter == ANONYMOUS else _message_key(task.reporter, "", message_id)
+        # A trusted caller's users choose their ids apart. The key of its own task is that of release 0.1.
+        user = () if task.user_id == task.reporter else (task.user_id,)
+        key = None if task.reporter == ANONYMOUS else _message_key(task.reporter, "", message_id, *user)
 
         def create(connection: Connection) -> Task:
             if key and (seen := self._seen(connection, key)):
@@ -165,8 +167,8 @@ def _of(reporter: str | None, task: Task) -> Task:
     return task
 
 
-def _message_key(reporter: str | None, task_id: str, message_id: str) -> str:
-    return hashlib.sha256(json.dumps([reporter, task_id, message_id]).encode()).hexdigest()
+def _message_key(reporter: str | None, task_id: str, message_id: str, *user: str) -> str:
+    return hashlib.sha256(json.dumps([reporter, task_id, message_id, *user]).encode()).hexdigest()
 
 
 @asynccontextmanager

@@ -142,7 +142,7 @@ approvals = Table(
     Column("reporter", Text, nullable=False),
     Column("asked_at", BigInteger, nullable=False),
     Column("is_open", Boolean, nullable=False),
-    Column("rule", Text),  # Its digest, if the request is for staff.
+    Column("rule", Text),  # A digest of the agent's rules when it was last held against them.
     Column("notify_at", BigInteger),  # When the approvers' webhook is next tried.
     Column("failures", Integer, nullable=False),
     Column("body", Text, nullable=False),

@@ -48,6 +48,10 @@ class Budget:
     def seconds_left(self) -> float | None:
         return None if self.deadline_at is None else max(0.0, self.deadline_at - time.time())
 
+    def capped(self, at: float) -> float:
+        """That time, or the deadline if it comes first."""
+        return at if self.deadline_at is None else min(at, self.deadline_at)
+
     def tokens_left(self, used: int) -> int | None:
         return None if self.max_tokens is None else max(0, self.max_tokens - used)
 

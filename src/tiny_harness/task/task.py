@@ -12,6 +12,7 @@ calls, events and transcript entries that the rule produced. So each rule is ato
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from pydantic import BaseModel, Field
 from pydantic.dataclasses import dataclass
@@ -25,7 +26,7 @@ from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
 from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage
-from tiny_harness.task.waiting import Waiting
+from tiny_harness.task.waiting import Waiting, moment
 from tiny_harness.telemetry.spans import TraceIds
 
 ANONYMOUS = ""
@@ -231,7 +232,7 @@ class Task(BaseModel):
         """Bring the status in line with what the calls ask or wait for, and say whether that changed it."""
         calls = self.open_calls
         requests = [call.request for call in calls if call.request and call.asks_reporter]
-        waits = [waiting for call in calls if (waiting := call.waits_for)]
+        waits = [self._until_deadline(waiting) for call in calls if (waiting := call.waits_for)]
         if self.status.request in requests:
             return False
         # The next request waits until the last response is acted on, so that a doubled "yes" meets none.
@@ -247,6 +248,12 @@ class Task(BaseModel):
         else:
             return False
         return True
+
+    def _until_deadline(self, waiting: Waiting) -> Waiting:
+        """The latest time of a wait must not be one that the task will not live to see."""
+        latest = self.budget.capped(waiting.ends_at)
+        is_cut = waiting.until and waiting.reason != "time" and latest < waiting.ends_at
+        return replace(waiting, until=moment(latest)) if is_cut else waiting
 
     def show(self, request: Request, preface: str = "") -> None:
         if self.has_asked and request != self.status.request:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Literal
 from uuid import uuid4
 
 from a2a import types as a2a
@@ -55,13 +56,14 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
     if request.configuration.HasField("task_push_notification_config"):
         config = request.configuration.task_push_notification_config
         webhook = await checked_webhook(caller.agent, task_id, config, headers)
-    envelope = Envelope(caller.participant, task_id, message.message_id, message.context_id, webhook)
+    user = _named_user(caller, metadata)
+    envelope = Envelope(caller.participant, task_id, message.message_id, message.context_id, webhook, user)
     try:
         if message.task_id:
             return await tasks.reply(envelope, incoming)
         lineage = wire.parse(wire.LINEAGE, metadata.get(wire.LINEAGE_KEY)) or Lineage()
-        caller.count_user(user := _user(caller, metadata))
-        return await tasks.open(envelope, incoming, user, lineage, begin_trace(headers))
+        caller.count_user(tasks.user_of(envelope))
+        return await tasks.open(envelope, incoming, lineage, begin_trace(headers))
     except NoParticipant:
         raise InvalidParamsError(
             "The request names no participant. Log in, or send the "
@@ -102,9 +104,9 @@ async def checked_webhook(
     return Webhook(config.id or (task_id if legacy else str(uuid4())), *values, legacy=legacy)
 
 
-def _user(caller: RequestContext, metadata: JsonObject) -> Participant | None:
+def _named_user(caller: RequestContext, metadata: JsonObject) -> Participant | Literal["unnamed"] | None:
     if USER_KEY not in metadata or not caller.agent.tasks.trusts(caller.participant):
-        return caller.participant
+        return "unnamed"
     if (user := wire.parse(wire.USER, metadata[USER_KEY])) or metadata[USER_KEY] is None:
         return user
     raise InvalidParamsError(

@@ -86,13 +86,10 @@ def operator(participant: str | None) -> str:
 
 
 def resolver(name: str) -> "Resolver":
-    from tiny_harness.config.imports import import_object
+    from tiny_harness.config.imports import import_function
 
     sys.path.append(os.getcwd())  # As with `python -m`, a module here can be named; last, to shadow nothing.
     try:
-        resolver = import_object(name)
+        return cast("Resolver", import_function(name, takes="a request"))
     except ConfigError as error:
         raise ConfigError(f"--participant: {error}") from None
-    if not callable(resolver):
-        raise ConfigError(f"--participant: {name} must be a function from a request to a participant id.")
-    return cast("Resolver", resolver)

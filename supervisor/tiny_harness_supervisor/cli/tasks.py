@@ -46,7 +46,7 @@ ScheduleId = Annotated[str, Parameter(name="ID", help="The schedule's id.")]
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    config: Annotated[Path, Parameter(help="The agent's file, or the folder that supervise was given.")]
+    config: Annotated[Path, Parameter(help="The agent's file, or a folder of agent files.")]
     agent: Annotated[str | None, Parameter(help="The agent's id, when --config is a folder.")] = None
     state_dir: flags.StateDir = None
 
@@ -61,11 +61,11 @@ class Target:
     def _chosen(self, *, several: bool) -> list["Settings"]:
         from tiny_harness.config import Settings
         from tiny_harness.telemetry.redaction import add_secrets
-        from tiny_harness_supervisor.plan import load_files
+        from tiny_harness_supervisor.plan import load_for_operator
 
         overrides = flags.overrides(self.state_dir)
         if self.config.is_dir():
-            agents = load_files([self.config], overrides, require_secrets=False)
+            agents = load_for_operator(self.config, overrides)
         else:
             agents = [Settings.load(self.config, overrides=overrides, require_secrets=False)]
         chosen = [settings for settings in agents if self.agent in (None, settings.agent.id)]

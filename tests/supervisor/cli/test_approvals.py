@@ -135,6 +135,15 @@ async def test_a_folder_means_all_its_agents_in_order_of_time(started, cli, wher
     assert (cut.returncode, cut.stderr) == (1, b"")
 
 
+async def test_a_folder_need_not_be_one_that_supervise_could_run(started, cli, tmp_path):
+    await (await started("till")).send('{"amount": 5}')
+    for name, port in [("front", 1), ("back", 2)]:
+        mounted = f'[server]\nbind = "127.0.0.1:{port}"\nbase_url = "http://127.0.0.1/app"\n'
+        write_agent(tmp_path / "agents", name, mounted + '[[agents]]\nid = "elsewhere"')
+    assert len(await open_ids(cli)) == 1
+    assert "alice" in await cli("tasks", "list", "--agent", "till")
+
+
 @pytest.mark.parametrize("command", [("audit",), ("approvals", "list"), ("approvals", "deny", "x")])
 async def test_a_state_folder_with_no_store_is_an_error(cli, command):
     assert "Give the --state-dir" in await cli(*command, code=1)

@@ -43,14 +43,14 @@ def warnings(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def check(desk, till="", *, resolver=False):
+    def check(desk, till="", *, resolver=False, code=0):
         write_agent(tmp_path, "desk", REFUND_TOOL + desk)
         write_agent(tmp_path, "till", f"[server]\n{till}")
         with pytest.raises(SystemExit) as exit:
-            main(["check", ".", *(["--participant", "brain.py:model"] if resolver else [])])
+            main(["check", ".", *(["--participant", "brain.py:obey"] if resolver else [])])
         out, err = capsys.readouterr()
-        assert exit.value.code == 0, err
-        return [line for line in out.splitlines() if ": warning: " in line]
+        assert exit.value.code == code, err
+        return err if code else [line for line in out.splitlines() if ": warning: " in line]
 
     return check
 
@@ -61,7 +61,9 @@ def rule(tool="refund", more=""):
 
 BY_ROLE, BY_SAM = rule(more='by = ["role:boss"]'), rule(more='by = ["sam"]')
 ASKS = '[[agents]]\nid = "till"\n'
-TRUSTS = 'trusted_agents = ["desk"]\n'
+TRUSTS, ROLES = 'trusted_agents = ["desk"]\n', 'roles_header = "X-Roles"\n'
+BINDS, UNTOLD = REFUND_TOOL + 'bind.path = "user.id"\n', ASKS + "share_user = false\n"
+LASTS_A_DAY, ENDS_IN_AN_HOUR = rule(more='expires = "1d"'), '[budget]\ndeadline = "1h"\n'
 
 
 @pytest.mark.parametrize(
@@ -74,10 +76,20 @@ TRUSTS = 'trusted_agents = ["desk"]\n'
         (rule("ref*") + BY_SAM, "", 'rule 2, for "refund", never applies', True),
         (rule("*") + rule("ask_till") + ASKS, TRUSTS, 'rule 2, for "ask_till", never applies', True),
         (ASKS, "", 'Add "desk" to [server] trusted_agents in till.toml', True),
-        (ASKS, 'trusted_agents = ["role:agent"]', "trusted_agents in till.toml", False),
+        (ASKS, ROLES + 'trusted_agents = ["role:agent"]', "trusted_agents in till.toml", False),
         (ASKS, TRUSTS + 'callers = ["alice"]', 'Add "desk" to [server] callers in till.toml', True),
-        (ASKS, TRUSTS + 'callers = ["role:agent"]', "callers in till.toml", False),
+        (ASKS, ROLES + TRUSTS + 'callers = ["role:agent"]', "callers in till.toml", False),
         (ASKS, 'trusted_agents = ["*"]', "any caller can act as any user", True),
+        (UNTOLD, TRUSTS + REFUND_TOOL + BY_SAM, "own request in till.toml. Remove share_user.", True),
+        (UNTOLD, BINDS, 'every customer. Remove share_user, and add "desk"', True),
+        ("", TRUSTS + 'default_participant = "desk"', "names no caller can act as any user", False),
+        (LASTS_A_DAY + ENDS_IN_AN_HOUR, "", "later than the [budget] deadline in desk.toml", True),
+        (ASKS + ENDS_IN_AN_HOUR, TRUSTS + REFUND_TOOL + LASTS_A_DAY, "deadline in desk.toml", True),
+        (rule(more='by = ["role:a,b"]') + "[server]\n" + ROLES, "", "read as one name", True),
+        *(
+            ("", f'{key} = ["role:a"]', f'{key} has "role:a", and no caller has a role', False)
+            for key in ("callers", "details_for", "operators", "trusted_agents")
+        ),
     ],
 )
 def test_a_setting_that_cannot_work_is_a_warning(warnings, desk, till, warning, also_with_a_resolver):
@@ -91,12 +103,32 @@ def test_a_setting_that_cannot_work_is_a_warning(warnings, desk, till, warning, 
     [
         (BY_ROLE + '[server]\nroles_header = "X-Roles"', ""),
         (rule(more='by = ["role:boss", "sam"]'), ""),
-        (rule(more='when = "brain.py:model"') + BY_SAM, ""),
+        (rule(more='when = "brain.py:obey"') + BY_SAM, ""),
         (BY_SAM + rule("*") + ASKS, TRUSTS),
-        (ASKS + "share_user = false", ""),
+        (UNTOLD, ""),
+        (LASTS_A_DAY + ASKS, TRUSTS + ENDS_IN_AN_HOUR),
         (ASKS + 'url = "http://127.0.0.1:1/elsewhere"', "callers = []"),
         (ASKS + 'headers.x-roles = "a, b"', 'roles_header = "X-Roles"\ntrusted_agents = ["role:b"]'),
     ],
 )
 def test_a_setting_that_can_work_is_no_warning(warnings, desk, till):
     assert warnings(desk, till) == []
+
+
+def test_hiding_the_user_is_no_cure_where_an_agent_further_down_needs_them(warnings, tmp_path):
+    assert "share_user = false" in warnings(ASKS)[0]
+    write_agent(tmp_path, "vault", '[server]\ntrusted_agents = ["till"]\n' + BINDS)
+    [line] = warnings(ASKS, '[[agents]]\nid = "vault"')
+    assert "vault.toml" in line and "share_user" not in line
+
+
+@pytest.mark.parametrize(
+    ("desk", "error"),
+    [
+        ('[server]\nroles_header = "x-participant-id"', "a header of their own"),
+        ('verify.refund = "brain.py:model"', "cannot be called with one argument"),
+        ('[mcp.a]\nurl = "http://127.0.0.1:1"\ntoken_from = "brain.py:model"', "called with one argument"),
+    ],
+)
+def test_a_setting_that_can_never_work_is_an_error(warnings, desk, error):
+    assert error in warnings(desk, code=2)

@@ -35,11 +35,11 @@ def with_user(tool: Tool, given: JsonObject, user: Participant | None) -> tuple[
         check_arguments(given, tool.parameters)
         return given, {}
     # Some servers read Customer_ID or customerId as customer_id, so an undeclared one goes too.
-    declared, hidden = parameters_of(tool.parameters), set(map(_folded, tool.bound))
+    declared, hidden = parameters_of(tool.parameters), set(map(folded, tool.bound))
     own = {
         name: value
         for name, value in given.items()
-        if name not in tool.bound and (name in declared or _folded(name) not in hidden)
+        if name not in tool.bound and (name in declared or folded(name) not in hidden)
     }
     check_arguments(own, shown_schema(tool))
     sources = {name: source for name, source in tool.bound.items() if source.startswith("user.")}
@@ -75,5 +75,6 @@ def _value(source: str, user: Participant | None, schema: JsonValue) -> JsonValu
     return int(str(value)) if is_number and wants_number else value
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The same for all spellings of a name, such as customer_id and CustomerId."""
     return re.sub(r"[-_]", "", name).casefold()

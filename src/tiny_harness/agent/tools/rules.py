@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from pydantic import JsonValue
 
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
-from tiny_harness.agent.tools.binding import parameters_of
+from tiny_harness.agent.tools.binding import folded, parameters_of
 from tiny_harness.agent.tools.tool import Rule, Tool, ToolUse
 from tiny_harness.config.approvals import ApprovalRule
-from tiny_harness.config.imports import import_object
+from tiny_harness.config.imports import import_function
 from tiny_harness.config.settings import Settings
 from tiny_harness.config.spelling import closest
 from tiny_harness.errors import ConfigError
@@ -75,22 +75,25 @@ def _load(place: str, name: str | None, problems: list[str]) -> Callable[[ToolUs
     if name is None:
         return None
     try:
-        if callable(function := import_object(name)):
-            return function
-        problems.append(f"{place}: {name} is not a function.")
+        return import_function(name, takes="a ToolUse")
     except ConfigError as error:
         problems.append(f"{place}: {error}")
     return None
 
 
 def _bound(settings: Settings, tool: Tool) -> dict[str, str]:
-    if not (bind := settings.tools.bind):
+    if not (sources := _sources(settings)):
         return {}
     parameters = parameters_of(tool.parameters)
-    for name in sorted(bind.keys() & _inner_names([*parameters.values(), tool.parameters.get("$defs")])):
+    inner = _inner_names([*parameters.values(), tool.parameters.get("$defs")])
+    for name in sorted(name for name in inner if folded(name) in sources):
         text = "%s has %s inside another parameter, where [tools.bind] does not reach and the model sets it"
         logger.warning(text, tool.qualified_name, name)
-    return {name: source for name, source in bind.items() if name in parameters}
+    return {name: sources[folded(name)] for name in parameters if folded(name) in sources}
+
+
+def _sources(settings: Settings) -> dict[str, str]:
+    return {folded(name): source for name, source in settings.tools.bind.items()}
 
 
 def _inner_names(schema: JsonValue) -> set[str]:
@@ -100,10 +103,13 @@ def _inner_names(schema: JsonValue) -> set[str]:
 
 
 def _unbound(settings: Settings, found: Sequence[Tool]) -> Iterator[str]:
-    if settings.tools.bind:
+    if sources := _sources(settings):
         names = {name for tool in found for name in parameters_of(tool.parameters)}
-        for name in sorted(settings.tools.bind.keys() - names):
-            yield f'[tools.bind] has "{name}", which is no parameter of a tool. {_cure(name, names)}'
+        for name, source in sorted(settings.tools.bind.items()):
+            if folded(name) not in map(folded, names):
+                yield f'[tools.bind] has "{name}", which is no parameter of a tool. {_cure(name, names)}'
+            if source != sources[folded(name)]:
+                yield f'[tools.bind] gives "{name}" another value under another spelling. Keep one of them.'
 
 
 def _uneditable(
@@ -116,7 +122,7 @@ def _uneditable(
             f'[[tools.approval]] editable has "{name}"',
             set[str]().union(*map(parameters_of, schemas)),
         )
-        if name in settings.tools.bind:
+        if folded(name) in _sources(settings):
             yield f"{place}, which [tools.bind] fills in. Remove it from one of them."
         elif name not in names:
             yield f'{place}, which is no parameter of "{rule.tool}". {_cure(name, names)}'

@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from tiny_harness.agent.tools.tool import ToolError, ToolUse
 from tiny_harness.concurrency import OutOfTime, Threads
-from tiny_harness.config.imports import import_object
+from tiny_harness.config.imports import import_function
 from tiny_harness.config.settings import Settings
 from tiny_harness.errors import ConfigError
 from tiny_harness.telemetry.logs import get_logger
@@ -78,9 +78,8 @@ class TokenSource:
 
 async def load_token_source(server: str, reference: str, agent: Settings) -> TokenSource:
     try:
-        function = await anyio.to_thread.run_sync(import_object, reference, abandon_on_cancel=True)
-        if not callable(function):
-            raise ConfigError(f"{reference} is not a function. Name one that takes a ToolUse.")
+        load = partial(import_function, reference, takes="a ToolUse")
+        function = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
     except ConfigError as error:
         raise ConfigError(f"{agent.label}: [mcp.{server}] token_from: {error}") from error
     return TokenSource(server, function, agent.tools.timeout)
