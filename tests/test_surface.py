@@ -11,6 +11,7 @@ import tiny_harness
 import tiny_harness.fastapi
 import tiny_harness.service
 import tiny_harness.testing
+from tests.support.shop import PROTOCOLS
 from tiny_harness import Harness, Settings
 from tiny_harness_supervisor.agents import Agents
 from tiny_harness_supervisor.app import combined_app
@@ -71,7 +72,7 @@ def surface():
     yield from python_names()
     yield from setting_names(schema, schema["$defs"], "setting ")
     yield from command_names(build_app(), "command")
-    yield from route_names(Harness(Settings(server={"ui": True})).routes(), "route")
+    yield from route_names(Harness(Settings(server={"ui": True, "protocols": PROTOCOLS})).routes(), "route")
     yield from route_names(combined_app(Agents(None, None), at_root=False, ui=True).routes, "service route")
 
 

@@ -65,6 +65,8 @@ class Envelope:
     webhook: Webhook | None = None
     user: Participant | Literal["unnamed"] | None = "unnamed"
     """For whom the sender says that it works, which counts only if it is trusted. None is anonymous."""
+    in_any_task: bool = False
+    """Whether a reply's id counts once among all the sender's messages, and not only within its task."""
 
 
 class TaskService:
@@ -148,7 +150,12 @@ class TaskService:
                 raise UnknownTask
         await self._dispatcher.room()
         task = await self._store.change(
-            sent.task_id, take, reporter=reporter, message_id=sent.message_id, webhook=webhook
+            sent.task_id,
+            take,
+            reporter=reporter,
+            message_id=sent.message_id,
+            in_any_task=sent.in_any_task,
+            webhook=webhook,
         )
         self._dispatcher.dispatch(task)
         return task

@@ -13,6 +13,7 @@ from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.metrics import prometheus_text
 from tiny_harness.web.console import console_routes
 from tiny_harness.web.health import TIMEOUT_SECONDS, health_response
+from tiny_harness.web.protocols.root import shared_app
 from tiny_harness_supervisor.agents import Agent, Agents
 
 _log = get_logger(__name__)
@@ -48,6 +49,8 @@ def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
                 return await agent.app({**scope, **inner}, receive, send)
             if at_root:
                 return await agent.app(scope, receive, send)
+        if shared := shared_app(path, [(each.settings, each.app) for each in agents.by_id.values()]):
+            return await shared(scope, receive, send)
         message = "No agent is served at this path. GET /agents lists them."
         if path.endswith(AGENT_CARD_WELL_KNOWN_PATH):
             message += " Some clients need the agent's URL to end with a slash."

@@ -53,6 +53,8 @@ class ServerSettings(Section):
     """The people who see timelines, tool names, plans, usage, peers' progress and the causes of failures."""
     operators: People = ()
     """The people who may read and cancel every task."""
+    protocols: tuple[Literal["openai", "mcp", "ag-ui"], ...] = ()
+    """What the agent speaks besides A2A: any of `openai`, `mcp` and `ag-ui`."""
     push_allow_hosts: tuple[Text, ...] = ()
     """Private hosts that push notifications may be sent to."""
     ui: Flag = False

@@ -78,6 +78,14 @@ class Conversations:
         if task.reporter != ANONYMOUS or latest.conversation.key == task.context_id:
             task.conversation, task.is_follow_up = latest.conversation, True
 
+    async def latest(self, reporter: str, context_id: str) -> str | None:
+        """The id of the task that a new one of theirs in this context would go on from."""
+        where = {"of": self._agent, "by": reporter, "user": reporter, "within": context_id}
+        if (body := await self._read(lambda connection: connection.scalar(_LATEST, where))) is None:
+            return None
+        task = Task.model_validate_json(body)
+        return task.id if reporter != ANONYMOUS or task.conversation.key == context_id else None
+
     async def turns(self, task: Task) -> list[TaskTurn]:
         """Up to and including this task's: what the newest summary left out, then from that summary on."""
 
@@ -95,6 +103,12 @@ class Conversations:
     async def transcript(self, task_id: str) -> list[Entry]:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
         return [ENTRY.validate_json(row.body) for row in rows]
+
+    async def entries(self, task_id: str, start: int) -> dict[int, Entry]:
+        """By position, from that one on, without summaries."""
+        where = {"of": self._agent, "key": task_id, "start": start}
+        rows = await self._read(lambda connection: connection.execute(_FROM_POSITION, where).all())
+        return {row.position: ENTRY.validate_json(row.body) for row in rows}
 
     async def same_calls(self, task: Task, fingerprints: set[str]) -> list[Call]:
         """Such calls that are in doubt, and their repeats. Those that this task still has open are not."""

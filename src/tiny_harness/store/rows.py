@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, select, update
 
 from tiny_harness.store.statement import Statement, insert_into
-from tiny_harness.store.tables import approvals, calls, entries, events, micros, tasks, webhooks
+from tiny_harness.store.tables import approvals, calls, entries, events, micros, tasks, turns, webhooks
 from tiny_harness.task import details
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, in_history
@@ -121,7 +121,7 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
 
 
 def erase(connection: Connection, task: Task) -> None:
-    for table in (approvals, webhooks, events, entries, calls, tasks):
+    for table in (approvals, turns, webhooks, events, entries, calls, tasks):
         connection.execute(delete(table).where(table.c.agent == task.agent, table.c.task == task.id))
     _tally(connection, task, {task.state: -1})
 

@@ -19,6 +19,7 @@ from tiny_harness.store.owners import Owners
 from tiny_harness.store.queries import Queries
 from tiny_harness.store.tables import events
 from tiny_harness.store.text import TextLog
+from tiny_harness.store.turns import Turns
 from tiny_harness.store.upkeep import Upkeep
 from tiny_harness.store.watch import Watches
 from tiny_harness.store.webhooks import Webhook, Webhooks
@@ -50,6 +51,7 @@ class Store:
         self.text = TextLog(database, agent, self.watches)
         self.queries = Queries(database, agent)
         self.conversations = Conversations(database, agent)
+        self.turns = Turns(database, agent)
         self.webhooks = Webhooks(database, agent)
         self.approvals = Approvals(database, settings)
         self.audit = Audit(database, agent)
@@ -62,6 +64,11 @@ class Store:
             lambda connection: rows.load(connection, self._agent, task_id, all_calls=all_calls)
         )
         return _of(reporter, stored.task)
+
+    async def task_with(self, reporter: str, message_id: str) -> str | None:
+        """The id of the task that this message opened, or that it reached as a reply with `in_any_task`."""
+        key = _message_key(reporter, "", message_id)
+        return await self._database.read(lambda connection: self._seen(connection, key))
 
     async def create(self, task: Task, message_id: str, webhook: Webhook | None) -> Task:
         """Store a new task with its first message, or return the task that this message already made."""
@@ -91,11 +98,13 @@ class Store:
         *,
         reporter: str | None = None,
         message_id: str | None = None,
+        in_any_task: bool = False,
         webhook: Webhook | None = None,
         all_calls: bool = True,
     ) -> Task:
         """Apply `edit` atomically, and only once for a `message_id`. If it raises, nothing changes."""
-        key = None if message_id is None else _message_key(reporter, task_id, message_id)
+        scope = "" if in_any_task else task_id
+        key = None if message_id is None else _message_key(reporter, scope, message_id)
 
         def change(connection: Connection) -> Task:
             stored = rows.load(connection, self._agent, task_id, all_calls=all_calls, to_change=True)

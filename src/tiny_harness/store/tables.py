@@ -183,3 +183,21 @@ settlements = Table(
     Column("happened", Boolean, primary_key=True),
     Column("calls", Integer, nullable=False),
 )
+
+# For clients that send a chat's history in place of ids. `asked` and `said` are digests, and not the text.
+turns = Table(
+    "harness_turns",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    _key("message"),
+    _key("said"),
+    Column("reporter", Text, nullable=False),
+    Column("context", Text, nullable=False),
+    Column("asked", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("is_final", Boolean, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Index("harness_turns_by_history", "agent", "reporter", "asked", "at"),
+    Index("harness_turns_by_context", "agent", "reporter", "context", "at"),
+)

@@ -26,6 +26,10 @@ class State(StrEnum):
         return self not in MOVES
 
     @property
+    def has_failed(self) -> bool:
+        return self in (State.FAILED, State.REJECTED)
+
+    @property
     def settled(self) -> bool:
         """Whether it has ended or waits for a person."""
         return self.terminal or self in PARKED

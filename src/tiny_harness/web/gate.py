@@ -29,6 +29,7 @@ from tiny_harness.web.transfer import Body, serve_timed
 log = get_logger(__name__)
 
 Endpoint = Callable[[Request], Awaitable[Response]]
+ErrorForm = Callable[[Refusal], Response]
 
 
 class Gate:
@@ -50,23 +51,34 @@ class Gate:
         self._warnings = Warnings()
 
     async def serve(
-        self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send, *, is_callback: bool
+        self,
+        endpoint: Endpoint,
+        error: ErrorForm,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        *,
+        is_callback: bool,
     ) -> None:
-        await serve_timed(partial(self._serve, endpoint, is_callback), scope, receive, send)
+        await serve_timed(partial(self._serve, endpoint, error, is_callback), scope, receive, send)
 
     async def _serve(
-        self, endpoint: Endpoint, is_callback: bool, scope: Scope, receive: Receive, send: Send
+        self,
+        endpoint: Endpoint,
+        error: ErrorForm,
+        is_callback: bool,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
         with acting_as(self._settings.agent.id), suppress(ClientDisconnect), ExitStack() as until_sent:
             try:
                 response = await self._answer(endpoint, is_callback, Request(scope, receive), until_sent)
             except Refusal as refusal:
-                response = refusal.response
-            except StoreUnavailable as error:
-                log.warning("%s", error)
-                response = Refusal(
-                    503, "The agent's store is unavailable. Try again.", retry_after=1
-                ).response
+                response = error(refusal)
+            except StoreUnavailable as cause:
+                log.warning("%s", cause)
+                response = error(Refusal(503, "The agent's store is unavailable. Try again.", retry_after=1))
             await response(scope, receive, send)
 
     async def _answer(

@@ -30,6 +30,7 @@ from tiny_harness.web.state import AgentState, RequestContext
 
 MAX_PARTS = 100
 VERSION = "a2a-version"
+NOT_A_CALLER = "This agent takes no tasks from you. Its [server] callers lists who may call."
 _HEADER_VALUE = re.compile(r"(?! )[ -~]{0,8192}(?<! )")
 
 
@@ -50,7 +51,7 @@ def require_fields(params: Proto) -> None:
 async def accept(caller: RequestContext, request: a2a.SendMessageRequest, headers: Mapping[str, str]) -> Task:
     message, tasks, webhook = request.message, caller.agent.tasks, None
     await caller.share.give_way()
-    incoming = _incoming(message)
+    incoming = checked_message(message)
     metadata = found if isinstance(found := incoming.original.get("metadata"), dict) else {}
     task_id = message.task_id or str(uuid4())
     if request.configuration.HasField("task_push_notification_config"):
@@ -65,14 +66,9 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
         caller.count_user(tasks.user_of(envelope))
         return await tasks.open(envelope, incoming, lineage, begin_trace(headers))
     except NoParticipant:
-        raise InvalidParamsError(
-            "The request names no participant. Log in, or send the "
-            f"{caller.agent.settings.server.participant_header} header where this service has no login."
-        ) from None
+        raise InvalidParamsError(no_participant(caller)) from None
     except NotACaller:
-        raise Refusal(
-            403, "This agent takes no tasks from you. Its [server] callers lists who may call."
-        ) from None
+        raise Refusal(403, NOT_A_CALLER) from None
     except WrongContext:
         raise InvalidParamsError("The contextId is not that of the task. Leave it out.") from None
     except InboxFull:
@@ -83,6 +79,13 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
         raise UnsupportedOperationError(
             f"The task is {ended.state} and takes no more messages. Send with its contextId and no taskId."
         ) from None
+
+
+def no_participant(caller: RequestContext) -> str:
+    return (
+        "The request names no participant. Log in, or send the "
+        f"{caller.agent.settings.server.participant_header} header where this service has no login."
+    )
 
 
 async def checked_webhook(
@@ -114,7 +117,7 @@ def _named_user(caller: RequestContext, metadata: JsonObject) -> Participant | L
     )
 
 
-def _incoming(message: a2a.Message) -> Incoming:
+def checked_message(message: a2a.Message) -> Incoming:
     if message.role != a2a.Role.ROLE_USER:
         raise InvalidParamsError("The message's role must be ROLE_USER.")
     if not (is_valid_id(message.message_id) and is_valid_id(message.context_id)):

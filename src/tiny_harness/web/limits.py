@@ -48,8 +48,8 @@ class Refusal(Exception):
     ) -> None:
         error = {"code": status, "status": _STATUS_NAMES.get(status, "INVALID_ARGUMENT"), "message": message}
         wait = {"Retry-After": str(retry_after)} if retry_after else {}
-        self.message = message
-        self.response = JSONResponse({"error": error}, status, {**headers, **wait})
+        self.status, self.message, self.headers = status, message, {**headers, **wait}
+        self.response = JSONResponse({"error": error}, status, self.headers)
 
 
 class _BadBody(Refusal):

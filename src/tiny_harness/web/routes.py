@@ -20,9 +20,10 @@ from tiny_harness.web.approvals import approval_routes
 from tiny_harness.web.bindings import protocol_routes
 from tiny_harness.web.callbacks import callback
 from tiny_harness.web.console import console_routes
-from tiny_harness.web.gate import Endpoint, Gate
+from tiny_harness.web.gate import Endpoint, ErrorForm, Gate
 from tiny_harness.web.identity import Resolver
 from tiny_harness.web.limits import Refusal
+from tiny_harness.web.protocols import protocols_of
 from tiny_harness.web.state import CONTEXT, AgentState
 
 
@@ -46,13 +47,16 @@ class _Gated:
 
     gate: Gate
     endpoint: Endpoint
+    error: ErrorForm
     is_callback: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] == "OPTIONS":  # Preflights are answered before this.
             await Response(status_code=405)(scope, receive, send)
         else:
-            await self.gate.serve(self.endpoint, scope, receive, send, is_callback=self.is_callback)
+            await self.gate.serve(
+                self.endpoint, self.error, scope, receive, send, is_callback=self.is_callback
+            )
 
 
 def agent_routes(
@@ -77,8 +81,8 @@ def agent_routes(
     gate = Gate(settings, agent, resolver, limits=options.limits)
     origins = settings.server.cors_origins if options.cors else ()
 
-    def guarded(route: Route) -> Route:
-        app: ASGIApp = _Gated(gate, route.endpoint, is_callback=route.endpoint is callback)
+    def guarded(route: Route, error: ErrorForm = lambda refusal: refusal.response) -> Route:
+        app: ASGIApp = _Gated(gate, route.endpoint, error, is_callback=route.endpoint is callback)
         methods = [*(route.methods or ())]
         if origins:
             methods.append("OPTIONS")
@@ -87,11 +91,12 @@ def agent_routes(
                 origins,
                 ["GET", "POST", "DELETE"],
                 allow_headers=["*"],
-                expose_headers=["Retry-After", "ETag"],
+                expose_headers=["Retry-After", "ETag", "Mcp-Session-Id", "X-Conversation-Id"],
             )
         return Route(route.path, app, methods=methods, name=route.name)
 
-    return [guarded(route) for route in routes]
+    others = [guarded(route, each.error) for each in protocols_of(settings) for route in each.routes]
+    return [*map(guarded, routes), *others]
 
 
 def _agent(request: Request) -> AgentState:
