@@ -199,6 +199,21 @@ async def test_a_request_that_a_check_does_not_find_is_sent_again_with_the_same_
     assert garage.urls == [garage.urls[0]] * 2
 
 
+@pytest.mark.parametrize("idempotent", [[], ["estimate"]], ids=["checked", "idempotent"])
+async def test_a_request_is_not_sent_again_once_its_call_has_expired(garage, monkeypatch, idempotent):
+    async def lose_slowly(url):
+        await anyio.sleep(0.3)
+        raise TimeoutError
+
+    garage.then = lose_slowly
+    monkeypatch.setitem(sys.modules, "the_garage", SimpleNamespace(find=lambda use: None))
+    tools = {"verify": {"estimate": "the_garage:find"}, "idempotent": idempotent}
+    done = await (await garage.desk(expires=0.2, tools=tools)).send("How much?")
+
+    assert (done.details["tool_calls"], len(garage.urls)) == ([{"name": "estimate", "outcome": "error"}], 1)
+    assert "expired before its request could be sent" in done.text
+
+
 async def test_a_message_during_the_wait_is_read_after_it(garage):
     model = ScriptedModel(call("estimate"), "Done.")
     agent = await garage.desk(model)

@@ -38,7 +38,7 @@ async def resume(call: CallContext, callback: Callback, arguments: JsonObject) -
     if callback.is_answered:
         use = call.use(record.tool, arguments | record.bound, record.key)
         return Done("ok", call.untrusted(await call.agent.toolbox.screen(use, callback.answer)))
-    if time.time() < callback.expires_at:
+    if not callback.has_expired:
         return wait_for_answer(call, callback, callback.receipt or None)
     receipt = (
         f" The request had been made, and its receipt was:\n{callback.receipt}" if callback.receipt else ""

@@ -17,8 +17,11 @@ from tiny_harness.task.transcript import JsonObject
 
 async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
     agent, record, outcome = call.agent, call.record, Wait(0)
-    if record.in_doubt and (not tool.idempotent or (record.check and record.check.is_due)):
+    has_expired = record.callback and record.callback.has_expired
+    if record.in_doubt and (not tool.idempotent or has_expired or (record.check and record.check.is_due)):
         return await doubt.resolve(call, tool)
+    if has_expired:  # Its answer could only be refused.
+        return Done("error", "The call expired before its request could be sent.")
     own, bound = binding.with_user(tool, given, call.task.user)
     async with (
         call.attempt.while_wanted(stop_grace=agent.settings.server.stop_timeout),

@@ -1,7 +1,6 @@
 """What a post to a call's callback URL does to its task."""
 
 import hmac
-import time
 
 from tiny_harness.task.task import Task
 
@@ -28,7 +27,7 @@ def take_answer(task: Task, number: str, token: str, answer: str) -> None:
         raise UnknownCallback
     if callback.is_answered:
         raise RepeatedCallback
-    if call.entry.outcome or task.is_overdue or callback.expires_at <= time.time():
+    if call.entry.outcome or task.is_overdue or callback.has_expired:
         raise LateCallback
     callback.is_answered, callback.answer, call.waiting = True, answer, None
     call.take_news()

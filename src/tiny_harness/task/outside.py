@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import time
 
 from pydantic import BaseModel, Field
 
@@ -32,6 +33,10 @@ class Callback(BaseModel):
     @property
     def token(self) -> str:
         return TOKEN_PREFIX + hashlib.sha256(self.seed.encode()).hexdigest()
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at <= time.time()
 
     @property
     def is_placed(self) -> bool:
