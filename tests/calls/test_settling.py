@@ -3,10 +3,15 @@
 import json
 from functools import partial
 
+import anyio
 import pytest
 
 from tests.support import desk
+from tests.support.models import relay
+from tests.support.peers import foreign_peer, methods
+from tests.support.peers import said as said_by
 from tests.support.process import Process, details_of, run_command, until
+from tests.support.waiting import eventually
 from tiny_harness import HarnessError, Participant, Reply
 from tiny_harness.operations import settle_call, show_task
 from tiny_harness.testing import ScriptedModel, call
@@ -125,3 +130,28 @@ def test_the_command_settles_a_call_that_a_crash_cut_off(tmp_path, temporal_addr
     assert "It happened, says the operator." in shown
     entry = json.loads(run_command("audit", *where).stdout)
     assert (entry["event"], entry["by"], entry["happened"]) == ("settled", "sam", True)
+
+
+async def test_a_delegation_that_is_canceled_before_its_acknowledgement_is_settled_by_its_child(start):
+    canceled = anyio.Event()
+
+    async def hold_back(request):
+        if request.body:
+            await canceled.wait()
+
+    async def work(context, updater):
+        await updater.requires_input(said_by(updater, "Which currency?"))
+
+    async with foreign_peer(work, intercept=hold_back) as peer:
+        agent = await start(relay("b"), agents=[{"id": "b", "url": peer.url}])
+        task = await agent.send("Go.", wait=False)
+        await eventually(lambda: methods(peer))
+        await agent.cancel(task.id)
+        canceled.set()
+
+        async def ended():
+            [made] = (await show_task(agent.harness.settings, task.id))["calls"]
+            return made["state"] in ("done", "settled") and made
+
+        made = await eventually(ended)
+    assert (made["outcome"], made["settled"]) == ("unknown", "ok")

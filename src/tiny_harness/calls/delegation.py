@@ -58,9 +58,14 @@ async def withdraw(call: CallContext) -> Wait | None:
         log.warning("gave up canceling the task at %s: %s", record.peer, error)
 
     def close(task: Task) -> None:
+        stored = task.call(call.number)
         if child:
-            task.call(call.number).note_child(child)
-        task.call(call.number).close()
+            stored.note_child(child)
+        stored.close()
+        # The task ended before the peer's acknowledgement. With no child, the request may yet arrive.
+        if child and stored.is_unknown:
+            found = f"The request arrived, and the task at {record.peer} ended {child.sub_task.state}."
+            stored.settle(f"{found} It may have done some or all of the work.", "check", happened=True)
 
     await call.change(close)
     trace_end(call, record)
