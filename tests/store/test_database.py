@@ -18,7 +18,7 @@ from sqlalchemy import text
 from tests.support.programs import postgres_bin
 from tests.support.stores import submit, take_reply
 from tests.support.waiting import eventually
-from tiny_harness import ConfigError, HarnessError, Settings
+from tiny_harness import ConfigError, HarnessError, Settings, ToolCall
 from tiny_harness.store import schema, tables, watch
 from tiny_harness.store.database import StoreUnavailable, open_database
 from tiny_harness.store.store import open_store
@@ -67,6 +67,35 @@ async def test_the_migrations_build_the_tables_that_the_code_declares(settings):
         assert await database.read(differences) == []
     scripts = ScriptDirectory(Path(schema.__file__).with_name("migrations"))
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == schema.REVISIONS
+
+
+async def test_revision_0004_counts_the_calls_that_were_unknown_and_unsettled_before_it(settings):
+    def end_calls(task):
+        for call, outcome in zip(task.step_calls, ["unknown", "unknown", "ok"], strict=True):
+            call.start(f"refund {call.number}", call.key, repeatable=False)
+            task.resolve(call, outcome, "")
+        task.call(1).settle("paid", "tool", happened=True)
+
+    def go_back(connection):
+        for statement in [
+            "DROP INDEX harness_tasks_by_timer",
+            "DROP INDEX harness_calls_unknown",
+            "ALTER TABLE harness_tasks DROP COLUMN wake_at",
+            "ALTER TABLE harness_calls DROP COLUMN unknown_at",
+            "DROP TABLE harness_settlements",
+            "UPDATE harness_version SET version_num = '0003'",
+        ]:
+            connection.execute(text(statement))
+
+    async with open_store(settings) as store, open_database(settings) as database:
+        task = await submit(store)
+        await take_reply(store, task, calls=[ToolCall("refund", "{}")] * 3)
+        await store.change(task.id, end_calls)
+        await database.write("", go_back)
+    async with open_store(settings) as store:
+        assert await store.queries.unknown_count() == 1
+        await store.change(task.id, lambda task: task.call(0).settle("", "command", happened=False))
+        assert await store.queries.unknown_count() == 0
 
 
 def test_processes_that_start_together_migrate_once(on_postgres, tmp_path):
@@ -144,6 +173,21 @@ async def test_notifications_alone_wake_a_reader_also_after_all_connections_are_
                 "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
                 "WHERE datname = current_database() AND pid <> pg_backend_pid()"
             )
+
+
+async def test_a_process_is_alive_though_every_connection_for_its_transactions_is_ended(on_postgres):
+    async with open_store(on_postgres) as frozen, open_store(on_postgres) as other:
+
+        async def tells_the_dead():  # A server that has just started takes nobody for dead.
+            return not await other.owners.is_alive("nobody")
+
+        await eventually(tells_the_dead, timeout=30)
+        await eventually(lambda: len(listeners()) == 2)
+        sql(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid() AND query NOT LIKE 'LISTEN%'"
+        )
+        assert await other.owners.is_alive(frozen.owners.own_id)
 
 
 async def test_a_writer_that_freezes_inside_a_transaction_loses_its_lock_and_its_change(

@@ -9,6 +9,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, Engine, event, text
 from sqlalchemy.engine.interfaces import DBAPIConnection
 
+TAKE_LOCK = "SELECT pg_advisory_lock_shared(hashtextextended(%s, 1))"
 # A restart of the server frees every lock, so live processes get some seconds to connect again.
 _IS_HELD = text(
     "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
@@ -66,5 +67,5 @@ class SessionPresence:
         return connection.execute(_IS_HELD, {"id": holder}).scalar_one()
 
     def _take(self, connection: DBAPIConnection, _record: object) -> None:
-        connection.cursor().execute("SELECT pg_advisory_lock_shared(hashtextextended(%s, 1))", [self.id])
+        connection.cursor().execute(TAKE_LOCK, [self.id])
         connection.commit()

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from tiny_harness.concurrency import racing
 from tiny_harness.store.database import Database, StoreUnavailable
+from tiny_harness.store.presence import TAKE_LOCK
 from tiny_harness.store.tables import tasks
 from tiny_harness.task.events import Event
 from tiny_harness.task.states import State
@@ -163,6 +164,8 @@ class Watches:
         while True:
             with suppress(Error):
                 async with await AsyncConnection.connect(address, autocommit=True) as line:
+                    # PostgreSQL may end all the other connections of a frozen process, in their transactions.
+                    await line.execute(TAKE_LOCK, [self._database.presence.id])
                     await line.execute(f"LISTEN {_CHANNEL}")
                     async for notice in line.notifies():
                         agent, task_id, version, state = notice.payload.split()
