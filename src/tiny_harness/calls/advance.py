@@ -9,7 +9,7 @@ from tiny_harness.agent.tools.tool import ToolDenied, ToolError
 from tiny_harness.calls import deferred
 from tiny_harness.calls.context import Ask, CallContext, Done, Next, Park, Retry, Wait
 from tiny_harness.calls.delegation import abandon, delegate, trace_end, withdraw
-from tiny_harness.calls.doubt import settle_after_end
+from tiny_harness.calls.doubt import has_stopped_here, settle_after_end
 from tiny_harness.calls.plan import update_plan
 from tiny_harness.calls.question import ask_participant
 from tiny_harness.calls.sleep import sleep
@@ -139,7 +139,6 @@ async def _report_late(call: CallContext, step: Next | None) -> None:
     """Whoever overtook us needs to know of a tool's success, and that a try of ours is over."""
     store = call.agent.store
     result = step.text if isinstance(step, Done) and step.outcome == "ok" and not step.also else None
-    is_over = isinstance(step, Retry | Park) or (isinstance(step, Done) and step.outcome == "error")
 
     def report(task: Task) -> None:
         record = task.calls[call.number]
@@ -150,7 +149,7 @@ async def _report_late(call: CallContext, step: Next | None) -> None:
         else:
             raise Overtaken
 
-    if result is not None or is_over:
+    if result is not None or await has_stopped_here(call):
         await call.attempt.insist(lambda: store.change(call.task.id, report))
     if result is not None:
         log.warning("call %d succeeded after its task had moved on", call.number)

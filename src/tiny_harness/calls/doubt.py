@@ -6,7 +6,7 @@ from tiny_harness.agent.tools import binding
 from tiny_harness.agent.tools.arguments import read_arguments
 from tiny_harness.agent.tools.tool import Tool, ToolError, ToolUse
 from tiny_harness.calls import deferred
-from tiny_harness.calls.check import Finding, find_out
+from tiny_harness.calls.check import Finding, find_out, has_stopped
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
 from tiny_harness.task.task import Task
 
@@ -57,6 +57,15 @@ async def settle_after_end(call: CallContext) -> Wait | None:
 
     await call.change(close)
     return None
+
+
+async def has_stopped_here(call: CallContext) -> bool:
+    """Whether this process made the call's last try, and that is over. A check elsewhere waits for this."""
+    record = call.record
+    if record.check and record.maker == call.agent.store.owners.own_id:
+        tool = call.agent.toolbox.find(record.tool_call.name)
+        return tool is not None and await has_stopped(tool, call.use(tool.name, {}, record.key))
+    return False
 
 
 async def _find_out(call: CallContext, tool: Tool) -> Finding | Wait:
