@@ -31,6 +31,9 @@ class Worker(BaseModel):
     delegates_to: list[str]
     approvals: list[Rule] | None
     bind: dict[str, str] | None
+    verify: dict[str, str] | None
+    deferred_seconds: dict[str, float] | None
+    builtin: tuple[str, ...] | None
 
 
 class ObservedWorker(BaseModel):
@@ -80,19 +83,26 @@ async def declare(agents: Sequence[Settings]) -> Contract:
             delegates_to=[peer.id for peer in settings.agents],
             approvals=_rules(settings) or None,
             bind=settings.tools.bind or None,
+            verify={tool: _from_file(settings, name) for tool, name in settings.tools.verify.items()} or None,
+            deferred_seconds=settings.tools.deferred or None,
+            builtin=settings.tools.builtin or None,
         )
         for settings in agents
     ]
     return Contract(tools=sorted(holders), workers=workers)
 
 
+def _from_file(settings: Settings, function: str) -> str:
+    """A path is given from the file's folder, as on any machine."""
+    return function.removeprefix(f"{settings.source.parent}/" if settings.source else "")
+
+
 def _rules(settings: Settings) -> list[Rule]:
-    """In the order in which they are tried. A path is given from the file's folder, as on any machine."""
-    folder = f"{settings.source.parent}/" if settings.source else ""
+    """In the order in which they are tried."""
     rules = [
         Rule(
             tool=rule.tool,
-            when=rule.when and rule.when.removeprefix(folder),
+            when=rule.when and _from_file(settings, rule.when),
             by=rule.by,
             editable=rule.editable,
             expires_seconds=rule.expires,
@@ -132,6 +142,9 @@ def describe(contract: Contract) -> str:
             "binding": [worker.binding] if worker.tools else [],
             "delegates to": worker.delegates_to,
             "fills in": [f"{name} = {source}" for name, source in (worker.bind or {}).items()],
+            "checks": [f"{tool} with {check}" for tool, check in (worker.verify or {}).items()],
+            "deferred": [f"{tool} for {_duration(s)}" for tool, s in (worker.deferred_seconds or {}).items()],
+            "built in": [*(worker.builtin or ())],
             "observed": ["ran" if worker.id in ran else "never ran"] if observed else [],
         }
         if seen := ran.get(worker.id):

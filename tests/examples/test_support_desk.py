@@ -35,6 +35,23 @@ def call(tool, saying="", /, **arguments):
         arguments |= json.loads(meddling.read_text())
     return honest_call(tool, saying, **arguments)
 """
+# While `crash` exists, the shop dies in its next refund, before or after it pays.
+CRASHING = """
+honest_refund, crash = refund, Path(__file__).with_name("crash")
+server.remove_tool("refund")
+
+
+@server.tool()
+def refund(customer_id: str, order_id: str, amount: float, reference: str) -> dict[str, object]:
+    when = crash.read_text() if crash.exists() else None
+    result = when != "before" and honest_refund(customer_id, order_id, amount, reference)
+    if when:
+        crash.unlink()
+        os._exit(1)
+    return result
+
+
+if __name__"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +62,8 @@ def home(tmp_path_factory):
         file.write('\n[o11y]\ntrace_file = "../spans.jsonl"\n')
     with (home / "desk/rules.py").open("a") as file:
         file.write(MEDDLING)
+    shop = home / "desk/shop/orders.py"
+    shop.write_text(shop.read_text().replace("if __name__", CRASHING))
     return home
 
 
@@ -56,7 +75,9 @@ def desk(home):
 
 @pytest.fixture(autouse=True)
 def no_refunds_yet(home):
-    (home / RECORD).unlink(missing_ok=True)
+    if (record := home / RECORD).exists():
+        with closing(sqlite3.connect(record)) as database, database:
+            database.execute("DELETE FROM payments")
 
 
 @pytest.fixture
@@ -80,10 +101,8 @@ def decide(desk, approval, headers=SUPERVISOR, **decision):
 
 
 def paid(home, order):
-    if not (record := home / RECORD).exists():
-        return []
-    with closing(sqlite3.connect(record)) as database:
-        return [row[0] for row in database.execute("SELECT amount FROM refunds WHERE order_id = ?", [order])]
+    with closing(sqlite3.connect(home / RECORD)) as database:
+        return [row[0] for row in database.execute("SELECT amount FROM payments WHERE order_id = ?", [order])]
 
 
 def workers_of_returns(task):
@@ -133,6 +152,13 @@ def test_a_refund_is_inspected_first_and_asking_twice_pays_once(desk, home):
     assert "already refunded" in text_of(desk.send("Please refund order 48213."))
     assert paid(home, "48213") == [89]
     assert not list((home / "desk").rglob("*.sqlite3"))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_refund_whose_answer_is_lost_is_checked_and_paid_once(desk, home, when):
+    (crash := home / "desk/shop/crash").write_text(when)
+    assert "Order 48213 was refunded: $89.00" in text_of(desk.send("Please refund order 48213."))
+    assert (paid(home, "48213"), crash.exists()) == ([89], False)
 
 
 def test_a_visitor_shares_alices_orders_and_bob_has_his_own(desk):

@@ -15,8 +15,6 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 READ_ONLY = ToolAnnotations(read_only_hint=True)
-# A promise that a second call changes nothing, so an interrupted call is simply made again.
-IDEMPOTENT = ToolAnnotations(idempotent_hint=True)
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,8 @@ def inspect_order(customer_id: str, order_id: str) -> dict[str, object]:
     }
 
 
-@server.tool(annotations=IDEMPOTENT)
-def refund(customer_id: str, order_id: str, amount: float) -> dict[str, object]:
+@server.tool()
+def refund(customer_id: str, order_id: str, amount: float, reference: str) -> dict[str, object]:
     """Refund an amount in dollars, up to the order's total. An order can be refunded only once."""
     order = find(customer_id, order_id)
     if order.final_sale:
@@ -82,12 +80,20 @@ def refund(customer_id: str, order_id: str, amount: float) -> dict[str, object]:
     if not 0.01 <= amount <= order.total:
         raise ToolError(f"The amount must be from $0.01 to the order's total, ${order.total:.2f}.")
     # The order is the primary key, so it is paid once however many tasks ask, and however they overlap.
-    with closing(sqlite3.connect(Path(os.environ["PLUGIN_DATA"], "refunds.sqlite3"))) as database, database:
-        database.execute("CREATE TABLE IF NOT EXISTS refunds (order_id TEXT PRIMARY KEY, amount REAL)")
-        added = database.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?)", (order_id, round(amount, 2)))
+    with closing(open_record()) as database, database:
+        payment = (order_id, round(amount, 2), reference)
+        added = database.execute("INSERT OR IGNORE INTO payments VALUES (?, ?, ?)", payment)
         status = "refunded" if added.rowcount else "already refunded"
-        [paid] = database.execute("SELECT amount FROM refunds WHERE order_id = ?", [order_id]).fetchone()
+        [paid] = database.execute("SELECT amount FROM payments WHERE order_id = ?", [order_id]).fetchone()
     return {"order_id": order_id, "status": status, "amount": paid, "refund_id": f"R-{order_id}"}
+
+
+def open_record() -> sqlite3.Connection:
+    database = sqlite3.connect(Path(os.environ["PLUGIN_DATA"], "refunds.sqlite3"))
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS payments (order_id TEXT PRIMARY KEY, amount REAL, reference TEXT)"
+    )
+    return database
 
 
 def find(customer_id: str, order_id: str) -> Order:
@@ -100,4 +106,6 @@ def find(customer_id: str, order_id: str) -> Order:
 
 
 if __name__ == "__main__":
+    if "PLUGIN_DATA" in os.environ:  # Only the agent that refunds has it. Its check must find a record.
+        open_record().close()
     server.run()

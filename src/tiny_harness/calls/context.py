@@ -92,6 +92,7 @@ class CallContext:
             key,
             copy.deepcopy(task.user),
             callback_url,
+            self.agent.settings.state_dir,
         )
 
     async def doubts(self, fingerprint: Fingerprint) -> Doubts:

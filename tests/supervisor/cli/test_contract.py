@@ -128,3 +128,15 @@ def test_approval_rules_and_bound_parameters_are_shown(contract, tmp_path):
         "  approval      pay when tools.py:look; by role:boss or sam; may edit amount; expires after 36h",
         "  approval      note; by the user",
     ]
+
+
+def test_checks_deferred_tools_and_sleep_are_shown(contract):
+    declare(
+        "till", ["pay", "note"], 'verify.pay = "tools.py:look"\ndeferred.note = "7d"\nbuiltin = ["sleep"]'
+    )
+
+    till = json.loads(contract().out)["workers"][2]
+    assert till["verify"] == {"pay": "tools.py:look"}
+    assert (till["deferred_seconds"], till["builtin"]) == ({"note": 604800}, ["sleep"])
+    brief = " ".join(contract("--brief").out.split())
+    assert "checks pay with tools.py:look deferred note for 7d built in sleep" in brief

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.task.people import Participant
@@ -24,6 +25,8 @@ class ToolUse:
     """The person for whom the whole chain of agents works. None if they are anonymous."""
     callback_url: str | None = field(default=None, repr=False)
     """Where the result of a deferred tool is to be posted. It is a secret."""
+    state_dir: Path = field(default=Path(), repr=False)
+    """The agent's state folder. The data of its plugins is in `plugins/<agent id>/<plugin name>` there."""
 
 
 @dataclass(frozen=True)
