@@ -267,3 +267,31 @@ async def test_a_wait_for_an_approver_exits_3_and_says_how_to_look_again(start, 
     code, out, err = await send(agent.url, "yes", "--participant", "alice", "--task", task_id, "--json")
     assert (code, json.loads(out)["status"]["state"]) == (3, "TASK_STATE_AUTH_REQUIRED")
     assert "Only an approver can decide" in err
+
+
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [
+        (call("sleep", seconds=3600, reason="The parcel is due."), r"sleeps until \d{4}.*The parcel is due"),
+        (call("lookup"), r"an answer from outside \(lookup\), until \d{4}"),
+    ],
+    ids=["sleep", "callback"],
+)
+async def test_a_long_wait_is_printed_and_exits_3(start, send, made, words):
+    tools = {"builtin": ["sleep"], "deferred": {"lookup": "7d"}}
+    agent = await start(ScriptedModel(made), tools, functions=[lookup])
+
+    code, out, err = await send(agent.url, "Look", "--participant", "alice")
+
+    assert (code, out, len(re.findall(words, err))) == (3, "", 1)
+    assert (await agent.get(re.search(r"look at task (\S+)", err)[1])).state == "WORKING"
+
+
+async def test_it_sits_through_a_short_sleep_and_a_short_wait_for_a_callback(start, send):
+    model = ScriptedModel(call("sleep", seconds=0.5, reason="Soon."), call("lookup"), "No news.")
+    agent = await start(model, {"builtin": ["sleep"], "deferred": {"lookup": 1}}, functions=[lookup])
+
+    code, out, err = await send(agent.url, "Look")
+
+    assert (code, out) == (0, "No news.\n")
+    assert "sleeps until" in err and "an answer from outside" in err
