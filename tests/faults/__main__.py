@@ -34,7 +34,7 @@ if waits:
     figures["seconds to resume, median"] = f"{statistics.median(waits):.1f}"
     figures["seconds to resume, longest"] = f"{max(waits):.1f}"
 for name, figure in (figures | {name: len(cases) for name, cases in broken.items()}).items():
-    print(f"{name:<40}{figure:>6}")
+    print(f"{name:<44}{figure:>6}")
 for name, cases in broken.items():
     for case in cases[:3]:
         say(f"{name}: {case}")

@@ -28,6 +28,7 @@ class Customer:
 
     task_id: str | None = None
     lost: bool = False
+    has_woken_it: bool = False
     final: dict | None = None
     streams: list = field(default_factory=list)
     """For each connection, its events after the opening task."""
@@ -62,18 +63,22 @@ class Customer:
             [self.final] = [result async for result in self._call("CancelTask", {"id": self.task_id})]
         elif state_of(task) == "INPUT_REQUIRED":
             await self._watch("SendStreamingMessage", self._response(task))
+        elif self._wants_to_wake(task):
+            wake = message("Get up.", taskId=self.task_id, messageId=f"wake-{self.order}")
+            wake["configuration"] = {"returnImmediately": True}
+            self.has_woken_it = bool([result async for result in self._call("SendMessage", wake)])
         else:
             await self._watch("SubscribeToTask", {"id": self.task_id})
 
     def _impatient(self):
         return self.cancels_after is not None and sum(map(len, self.streams)) >= self.cancels_after
 
+    def _wants_to_wake(self, task):
+        return self.kind == "sleep_long" and not self.has_woken_it and _data_of(task).get("reason") == "time"
+
     def _response(self, task):
-        [request] = [part["data"] for part in task["status"]["message"]["parts"] if "data" in part]
-        if request["type"] == "question":
-            response = {"text": self.order}
-        else:  # Nobody agrees to a refund that may have been paid already.
-            response = {"approved": self.approves and "interrupted" not in request["text"]}
+        request = _data_of(task)
+        response = {"text": self.order} if request["type"] == "question" else {"approved": self.approves}
         parts = [{"data": {"request_id": request["request_id"], **response}}]
         return message("", parts=parts, taskId=self.task_id, messageId=request["request_id"])
 
@@ -94,6 +99,8 @@ class Customer:
                     self.streamed_answer = draft
                 if state == "INPUT_REQUIRED" or self._impatient():
                     return
+                if (status := task or event.get("statusUpdate")) and self._wants_to_wake(status):
+                    return
 
     async def _call(self, method, params):
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
@@ -105,6 +112,11 @@ class Customer:
                         self.lost = body["error"]["code"] == TASK_NOT_FOUND
                         raise Refused
                     yield body["result"]
+
+
+def _data_of(task):
+    parts = task["status"].get("message", {}).get("parts", [])
+    return next((part["data"] for part in parts if "data" in part), {})
 
 
 def _text(artifact):

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.faults.customer import ENDED
 from tests.faults.servers import Balancer, TemporalServer, free_address
 from tests.support.desk import remote
 from tests.support.postgres import new_database
@@ -46,6 +47,9 @@ class Deployment:
 
     def busy_tasks(self):
         return set(self.rows("SELECT task, version FROM harness_tasks WHERE busy"))
+
+    def unfinished_tasks(self):
+        return self.rows(f"SELECT task FROM harness_tasks WHERE busy OR state NOT IN {ENDED}")
 
     def kill_mcp_server(self):
         _child(self._dice.choice(self._services), "bank.py").kill()

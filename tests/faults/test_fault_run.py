@@ -11,5 +11,5 @@ async def test_a_short_fault_run_breaks_no_guarantee(kind, tmp_path):
     report = await run(kind, tmp_path, seed=1, tasks=60, kills=5)
     assert {name: cases for name, cases in report.broken.items() if cases} == {}
     assert report.resumed_after, "no kill interrupted any task"
-    assert report.figures["refunds paid"]
+    assert all(report.figures[name] for name in ("refunds paid", "sleeps", "posts answered repeated"))
     assert kind is TwoProcesses or report.figures["store errors"]

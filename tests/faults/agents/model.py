@@ -1,4 +1,4 @@
-"""A model that obeys "[relay] KIND ORDER", fails or stalls now and then, and insists on an unknown refund.
+"""A model that obeys "[relay] KIND ORDER", and fails or stalls now and then.
 
 It answers with numbered words, then "=>" and the outcomes of the calls.
 """
@@ -12,33 +12,52 @@ import anyio
 
 from tiny_harness import ModelError, Reply, ToolCall, from_untrusted
 
+SLEEP_SECONDS = {"sleep": 5, "sleep_long": 86400}
+
 tries = Counter()
 
 
-def next_call(text, results):
+def calls_for(text):
     kind, _, rest = text.partition(" ")
-    if kind == "tell" or (results and results[-1].outcome != "unknown"):
-        return None
-    if kind == "relay":
-        return ToolCall("ask_ledger", json.dumps({"request": rest}))
-    if kind == "ask":
-        return ToolCall("ask_participant", json.dumps({"question": f"Which order is {rest}?"}))
-    return ToolCall(kind, json.dumps({"order": rest}))
+    match kind:
+        case "tell":
+            return []
+        case "relay":
+            return [call("ask_ledger", request=rest)]
+        case "ask":
+            return [call("ask_participant", question=f"Which order is {rest}?")]
+        case "sleep" | "sleep_long":
+            return [call("sleep", seconds=SLEEP_SECONDS[kind], reason=kind), call("refund", order=rest)]
+        case _:
+            return [call(kind, order=rest)]
+
+
+def call(name, **arguments):
+    return ToolCall(name, json.dumps(arguments))
 
 
 def outcome(result):
-    if result.name == "ask_ledger" and result.outcome == "ok":
-        return from_untrusted(result.text).partition("=> ")[2]
-    return result.text if result.name == "ask_participant" else result.outcome
+    match result.name, result.outcome:
+        case "ask_ledger", "ok":
+            return from_untrusted(result.text).partition("=> ")[2]
+        case "ask_participant", _:
+            return result.text
+        case "estimate", "ok":
+            return from_untrusted(result.text)
+        case "sleep", "ok":
+            return "woken" if "early" in result.text else "slept"
+        case _:
+            return result.outcome
 
 
 async def obey(request):
-    text, results = request.messages[0].text, [m for m in request.messages if m.kind == "result"]
+    text = next(m.text for m in request.messages if not m.text.startswith("[It is now"))
+    results = [message for message in request.messages if message.kind == "result"]
     step = f"{text} {len(results)}"
     tries[step] += 1
     luck = random.Random(f"{os.environ['FAULTS_SEED']} {step} {tries[step]}").random()
-    call = next_call(text, results)
-    words = [] if call else [f"{n} " for n in range(12)] + ["=> ", ",".join(map(outcome, results)) or "told"]
+    calls = calls_for(text)[len(results) :][:1]
+    words = [] if calls else [f"{n} " for n in range(12)] + ["=> ", ",".join(map(outcome, results)) or "told"]
     for word in words[: 6 if luck < 0.07 else None]:
         request.emit(word)
         await anyio.sleep(0.03)
@@ -46,7 +65,7 @@ async def obey(request):
         raise ModelError("The model is overloaded.", retryable=True)
     if luck < 0.07:
         await anyio.sleep_forever()
-    return Reply("".join(words), (call,) if call else ())
+    return Reply("".join(words), tuple(calls))
 
 
 def model():
