@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. Name measures to run only those; `soak` runs only when named."""
+"""Prints the table of docs/performance.md. Name measures to run only those. The longest two must be named."""
 
 import argparse
 import asyncio
@@ -26,7 +26,7 @@ USUAL = [
     footprint.memory,
     scale.store,
 ]
-MEASURES = {measure.__name__: measure for measure in [*USUAL, scale.soak]}
+MEASURES = {measure.__name__: measure for measure in [*USUAL, scale.sleepers, scale.soak]}
 
 
 def chosen():

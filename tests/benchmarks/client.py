@@ -49,6 +49,12 @@ class Connection:
         assert state_of(task) == "INPUT_REQUIRED", task
         return task["id"]
 
+    async def sleep(self):
+        params = {**message("sleep"), "metadata": {"tiny-harness/return-at-wait": True}}
+        task = (await self.call("SendMessage", params))["task"]
+        assert text_of(task).startswith("This sleeps until"), task
+        return task["id"]
+
     async def plain(self):
         await self._ask("plain", results=0)
 

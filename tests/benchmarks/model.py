@@ -4,6 +4,7 @@ plain               answers at once
 tools COUNT         calls `look_up` that many times in a row, then answers
 hop                 delegates "plain" to agent-1, then answers
 park                asks the participant a question
+sleep               sleeps for three days
 stream COUNT RATE   answers with that many tokens, RATE a second
 stall               never answers
 hold FOLDER         while the folder exists, leaves a mark in it and stalls; later answers with the time
@@ -83,7 +84,8 @@ def pace(writer, count, rate):
 def reply(writer, messages):
     asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
     results = [message["content"] for message in messages[asked:] if message["role"] == "tool"]
-    order, _, detail = messages[asked]["content"].partition("\n")[0].partition(" ")
+    text = re.sub(r"\[It is now .*\]\s*", "", messages[asked]["content"])  # An agent with `sleep` adds it.
+    order, _, detail = text.partition("\n")[0].partition(" ")
     match order:
         case "tools" if len(results) < int(detail):
             writer.write(HEAD + call("look_up", order=len(results)))
@@ -93,6 +95,8 @@ def reply(writer, messages):
             writer.write(HEAD + say(answer_after(sum("shipped" in result for result in results))))
         case "park":
             writer.write(HEAD + call("ask_participant", question="Well?"))
+        case "sleep":
+            writer.write(HEAD + call("sleep", seconds=3 * 86400, reason="The parcel is due."))
         case "stream":
             writer.write(HEAD)
             pace(writer, *map(int, detail.split()))

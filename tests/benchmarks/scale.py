@@ -1,4 +1,4 @@
-"""A large store, and a long run with many streams and parked tasks."""
+"""A large store, many sleeping tasks, and a long run with many streams and parked tasks."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from tests.benchmarks import table
 from tests.benchmarks.client import Connection
-from tests.benchmarks.rig import Rig
+from tests.benchmarks.rig import DELEGATES, MCP_TOOL, Rig
 from tests.benchmarks.sampling import cpu_seconds, family, medians, megabytes, repeat
 from tiny_harness import Reply
 from tiny_harness.store import rows
@@ -18,6 +18,8 @@ from tiny_harness.task.budget import Budget
 from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Conversation, Task
+
+SLEEPS = 'tools.builtin = ["sleep"]\n'
 
 
 async def fill(settings, count):
@@ -72,25 +74,40 @@ async def store(folder, model_url):
 
 
 async def idle_cpu(service):
-    """The percent of a core that the service and its children use over two heartbeats."""
-    processes = family(service.pid)
+    """The CPU seconds of the process and of Temporal over a minute, which has two heartbeats."""
+    python, *children = family(service.pid)
+    [temporal] = [child for child in children if "start-dev" in child.cmdline()]
+    processes = {"Python": [python], "Temporal": [temporal]}
     await asyncio.sleep(30)
-    before = cpu_seconds(processes)
+    before = {name: cpu_seconds(each) for name, each in processes.items()}
     await asyncio.sleep(60)
-    return (cpu_seconds(processes) - before) / 60 * 100
+    return {name: cpu_seconds(each) - before[name] for name, each in processes.items()}
+
+
+async def leave_waiting(service, wait, label, base):
+    """Makes 10,000 tasks wait, and compares the idle CPU with `base`. Returns 20 lists of their ids."""
+
+    async def some(number):
+        async with Connection(f"{service.url}/agents/agent-{number % 5}") as agent:
+            return [await wait(agent) for _ in range(500)]
+
+    ids = await asyncio.gather(*map(some, range(20)))
+    for name, seconds in (await idle_cpu(service)).items():
+        table.ratio(f"{name}'s CPU in an idle minute, {label} / none", seconds, base[name], "s", at_most=1.25)
+    return ids
+
+
+async def sleepers(folder, model_url):
+    with Rig(folder, model_url, extras=[SLEEPS] * 5).service() as service:
+        await leave_waiting(service, Connection.sleep, "10,000 asleep", await idle_cpu(service))
 
 
 async def soak(folder, model_url):
-    with Rig(folder, model_url).service() as service:
+    with Rig(folder, model_url, extras=[DELEGATES + MCP_TOOL + SLEEPS, *[SLEEPS] * 4]).service() as service:
         urls = [f"{service.url}/agents/agent-{number % 5}" for number in range(500)]
         empty = await idle_cpu(service)
-
-        async def park(url):
-            async with Connection(url) as agent:
-                return [await agent.park() for _ in range(500)]
-
-        parked = await asyncio.gather(*map(park, urls[:20]))
-        table.ratio("Idle CPU, 10,000 parked / none", await idle_cpu(service), empty, "%", at_most=1.25)
+        parked = await leave_waiting(service, Connection.park, "10,000 parked", empty)
+        await leave_waiting(service, Connection.sleep, "10,000 more asleep", empty)
         async with AsyncExitStack() as stack:
             for number, url in enumerate(urls):
                 stream = await stack.enter_async_context(Connection(url))
