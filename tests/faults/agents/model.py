@@ -58,9 +58,12 @@ async def obey(request):
     luck = random.Random(f"{os.environ['FAULTS_SEED']} {step} {tries[step]}").random()
     calls = calls_for(text)[len(results) :][:1]
     words = [] if calls else [f"{n} " for n in range(12)] + ["=> ", ",".join(map(outcome, results)) or "told"]
+    due = anyio.current_time()
     for word in words[: 6 if luck < 0.07 else None]:
         request.emit(word)
-        await anyio.sleep(0.03)
+        # By the clock, as a real model does. Or on a busy machine every answer would time out.
+        if (due := due + 0.03) > anyio.current_time():
+            await anyio.sleep_until(due)
     if luck < 0.05:
         raise ModelError("The model is overloaded.", retryable=True)
     if luck < 0.07:
