@@ -14,7 +14,7 @@ from tiny_harness import registry
 from tiny_harness.agent.agent import Agent
 from tiny_harness.agent.builtins import builtin_tools, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
-from tiny_harness.agent.models import open_model
+from tiny_harness.agent.models import open_models
 from tiny_harness.agent.models.protocol import Model
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function
@@ -258,7 +258,7 @@ class Harness:
             toolbox=await stack.enter_async_context(
                 open_toolbox(settings, self._tools, self._plugins, reserved)
             ),
-            model=self._model or await stack.enter_async_context(open_model(settings)),
+            models=await stack.enter_async_context(open_models(settings, self._model)),
             commands=self._commands,
             peers=peers,
             url=self.url,

@@ -117,8 +117,8 @@ def _queue(settings: Settings) -> tuple[str, str]:
 
 
 def _python_objects(settings: Settings) -> list[str]:
-    factory = [settings.model.factory] if settings.model else []
-    return [*settings.tools.python, *factory, *_functions_of_a_call(settings)]
+    factories = (entry.model and entry.model.factory for entry in (settings, *settings.fallback))
+    return [*settings.tools.python, *filter(None, factories), *_functions_of_a_call(settings)]
 
 
 def _functions_of_a_call(settings: Settings) -> list[str]:

@@ -38,7 +38,12 @@ async def test_a_chain_answers_once_with_the_last_agents_fact_and_adds_up_usage(
     assert [(s["agent"], s["state"]) for s in task.details["sub_tasks"]] == [
         ({"kind": "agent", "id": "b"}, "COMPLETED")
     ]
-    assert task.details["usage"] == {"input_tokens": 17, "output_tokens": 4}
+    assert task.details["usage"] == {
+        "input_tokens": 17,
+        "output_tokens": 4,
+        "cached_input_tokens": 0,
+        "cost_usd": None,
+    }
     assert "Knows things." in next(
         tool.description for tool in model.requests[0].tools if tool.name == "ask_b"
     )

@@ -17,13 +17,15 @@ async def test_the_plan_and_usage_are_on_the_task(start):
         ScriptedModel(Reply(calls=(PLAN,), usage=Usage(5, 1)), Reply("Done.", usage=Usage(7, 2)))
     )
 
+    usage = {"input_tokens": 12, "output_tokens": 3, "cached_input_tokens": 0, "cost_usd": None}
     assert (await agent.send("Check it.")).details == {
         "goal": "Check it.",
         "participants": [{"id": "alice", "role": "reporter"}, {"id": "desk", "role": "assignee"}],
         "sub_tasks": [],
         "plan": {"steps": [{"name": "Check order", "state": "done"}]},
         "tool_calls": [{"name": "update_plan", "outcome": "ok"}],
-        "usage": {"input_tokens": 12, "output_tokens": 3},
+        "usage": usage,
+        "own_usage": usage,
     }
 
 

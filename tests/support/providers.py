@@ -56,6 +56,7 @@ class Request:
     headers: dict
     body: dict
     port: int
+    query: str = ""
 
     @property
     def key(self):
@@ -128,8 +129,9 @@ class FakeProvider:
 
     def answer(self, http):
         body = json.loads(http.rfile.read(int(http.headers["content-length"])))
+        path, _, query = http.path.partition("?")
         request = Request(
-            PATHS[http.path], {k.lower(): v for k, v in http.headers.items()}, body, http.client_address[1]
+            PATHS[path], {k.lower(): v for k, v in http.headers.items()}, body, http.client_address[1], query
         )
         self.requests.append(request)
         try:

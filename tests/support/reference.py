@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic.json_schema import GenerateJsonSchema
 
 from tiny_harness.config import Settings
+from tiny_harness.config.models import FallbackSettings, ModelOptions, Price
 from tiny_harness.config.problems import tables
 from tiny_harness.config.values import Seconds
 
@@ -42,9 +43,14 @@ def manual_text():
     introductions = {"": "These stand above the first table.\n"}
     for header, model in sections.items():
         rows = []
-        for key, field in model.model_fields.items():
+        if model is Price and header != "[openai.price]":
+            continue
+        for key, field in sorted(model.model_fields.items(), key=_own_keys_first):
             path = f"{header.strip('[]')}.{key}".lstrip(".")
-            if inner := {f"[{path}]", f"[[{path}]]", f"[{path}.<name>]"} & sections.keys():
+            if model is FallbackSettings or (key.startswith("price") and path != "openai.price"):
+                like = "[openai.price]" if key.startswith("price") else f"[{key}]"
+                rows.append(f"| `{key}` |  | {field.description} It has the keys of `{like}`. |\n")
+            elif inner := {f"[{path}]", f"[[{path}]]", f"[{path}.<name>]"} & sections.keys():
                 introductions[inner.pop()] = f"{field.description}\n"
             else:
                 rows.append(f"| `{key}` | {_default(field)} | {field.description} |\n")
@@ -52,6 +58,11 @@ def manual_text():
             table = "".join(["| Key | Default | Meaning |\n|---|---|---|\n", *rows])
             page += [f"### `{header}`\n" if header else "### Top level\n", introductions[header], table]
     return "\n".join(page)
+
+
+def _own_keys_first(item):
+    """A model table inherits its options, but begins with the keys that say which model it is."""
+    return any(item[1].description == shared.description for shared in ModelOptions.model_fields.values())
 
 
 def _default(field):

@@ -17,6 +17,7 @@ TRACE, CALLER = "ab" * 16, "cd" * 8
 PRELUDE = f"""
 import json, logging, os, sys
 from opentelemetry import trace
+from tiny_harness import Usage
 from tiny_harness.config.settings import Settings
 from tiny_harness.telemetry import metrics
 from tiny_harness.telemetry.context import acting_as
@@ -31,13 +32,13 @@ caller = dict(traceparent="00-{TRACE}-{CALLER}-01")
 def one_task(ids):
     with tracing.model_call(ids, provider="openai", model="m", context_id="c") as call:
         call.first_token()
-        call.usage(100, 7)
+        call.answered(Usage(100, 7), "digest", is_fallback=False)
         call.content(lambda: "my question " + key, lambda: "my answer")
     tool = dict(name="refund", qualified_name="orders.refund")
     with tracing.tool_call(ids, call_id="1", context_id="c", **tool) as call:
         call.outcome("denied")
     times = dict(started_at=10, ended_at=70)
-    tracing.task_ended(ids, task_id="t", context_id="c", state="COMPLETED", usage=(100, 7), **times)
+    tracing.task_ended(ids, task_id="t", context_id="c", state="COMPLETED", usage=Usage(100, 7), **times)
 """
 
 

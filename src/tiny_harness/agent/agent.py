@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from tiny_harness.agent.commands import Commands
-from tiny_harness.agent.models.protocol import Model
+from tiny_harness.agent.models.lineup import Lineup
 from tiny_harness.agent.tools.toolbox import Toolbox
 from tiny_harness.concurrency import FairSlots
 from tiny_harness.config import Settings
@@ -25,7 +25,7 @@ class Agent:
     settings: Settings
     url: str
     store: Store
-    model: Model
+    models: Lineup
     toolbox: Toolbox
     commands: Commands
     peers: Mapping[str, Peer]

@@ -51,6 +51,12 @@ class Attempt:
         store = self.agent.store
         store.watches.committed(await self.insist(lambda: store.get(self.task.id, all_calls=False)))
 
+    async def dollars_left_today(self) -> float | None:
+        """Of the user's daily limit, if there is one."""
+        if (limit := self.agent.settings.budget.daily_cost_per_user) is None:
+            return None
+        return limit - await self.insist(lambda: self.agent.store.spending.today(self.task.user_id))
+
     async def insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
         """Outwait an outage, until a stop: a result may be the only knowledge that a refund was made."""
         warned = False

@@ -8,6 +8,7 @@ from functools import partial
 
 from tiny_harness.concurrency import FairSlots, Threads
 from tiny_harness.config import Settings
+from tiny_harness.config.models import PYTHON
 from tiny_harness.errors import ConfigError
 from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Conversation, Task
@@ -60,14 +61,14 @@ class Commands:
             call = CommandCall(argument, task.reporter or None, task.context_id, copy.deepcopy(task.user))
             async with self._slots.one_for(task.user_id):
                 return str(await self._threads.run(partial(command.run, call)) or "Done.")
-        provider = self._settings.provider
+        table = self._settings.model_tables[0]
         if name == "/help":
             return "\n".join(f"- {name}: {description}" for name, description in self.descriptions.items())
-        if provider is None:
+        if table.default_model == PYTHON:
             if name == "/status":
                 return f"{self._settings.name} is running on a model written in Python."
             return "This agent's model is written in Python and offers no choice."
-        models = list(dict.fromkeys([provider.model, *provider.models]))
+        models = list(dict.fromkeys([table.default_model, *table.models]))
         if name == "/model" and argument in models:
             chosen.model = argument
         elif name == "/effort" and argument.lower() in (*_EFFORTS, "default"):
@@ -75,8 +76,8 @@ class Commands:
         elif argument and name != "/status":
             offered = models if name == "/model" else [*_EFFORTS, "default"]
             return f'"{argument:.100}" is not offered. Choose from: {", ".join(offered)}.'
-        model = chosen.model if chosen.model in models else provider.model
-        effort = chosen.effort or provider.reasoning_effort or "default"
+        model = chosen.model if chosen.model in models else table.default_model
+        effort = chosen.effort or table.reasoning_effort or "default"
         return {
             "/status": f"{self._settings.name} is running. Model: {model}. Effort: {effort}.",
             "/model": f"Model: {model}. Offered: {', '.join(models)}.",

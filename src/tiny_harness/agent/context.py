@@ -43,8 +43,7 @@ class Context:
 
     def prompt_tokens(self, request: ModelRequest) -> float:
         """An estimate from the size of the text, raised to what the provider last counted."""
-        tools = "".join(f"{tool.description}{json.dumps(tool.parameters)}" for tool in request.tools)
-        return max(self._estimate + len(request.instructions + tools) / BYTES_PER_TOKEN, self._counted or 0)
+        return max(self._estimate + _preamble_tokens(request), self._counted or 0)
 
     def suspects(self) -> list[str]:
         """The tasks that failed since the model last answered. One may hold what it cannot get past."""
@@ -94,6 +93,15 @@ class Context:
             self._counted = entry.usage.total
         elif self._counted is not None:
             self._counted += tokens(entry)
+
+
+def estimate(request: ModelRequest) -> float:
+    return _preamble_tokens(request) + sum(map(tokens, request.messages))
+
+
+def _preamble_tokens(request: ModelRequest) -> float:
+    tools = "".join(f"{tool.description}{json.dumps(tool.parameters)}" for tool in request.tools)
+    return len(request.instructions + tools) / BYTES_PER_TOKEN
 
 
 def tokens(message: Message) -> float:

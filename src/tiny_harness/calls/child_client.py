@@ -25,6 +25,7 @@ from tiny_harness.peers.child import ChildTask
 from tiny_harness.peers.errors import PeerError, Unreadable
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task import progress
+from tiny_harness.task.budget import Share
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.people import USER_KEY
@@ -149,7 +150,8 @@ class ChildClient:
     async def _start_child(self, text: str) -> bool:
         task = self._call.task
         batch = f"{task.id}.{task.first_call}" if len(task.step_calls) > 1 else None
-        lineage = task.budget.handed_down(self._agent.url, task.usage.total, batch)
+        share = self._record.share or Share(task.budget.tokens_left(task.usage.total))
+        lineage = task.budget.handed_down(self._agent.url, share, batch)
         metadata: JsonObject = {wire.LINEAGE_KEY: wire.dump(wire.LINEAGE, lineage)}
         if self._peer.is_told_the_user:  # Null says that they are anonymous, and that we are not the user.
             metadata[USER_KEY] = task.user and quote_large_numbers(wire.dump(wire.USER, task.user))

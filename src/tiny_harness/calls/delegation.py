@@ -1,7 +1,7 @@
 """A delegation as a call: its approval, its retries and its end. `child_client` has the A2A side."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
@@ -14,11 +14,12 @@ from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.peers.errors import PeerError
 from tiny_harness.peers.peer import Peer
+from tiny_harness.task.budget import Share
 from tiny_harness.task.delegation import DelegationRecord, PeerAddress
 from tiny_harness.task.states import CallState
 from tiny_harness.task.task import Task
 from tiny_harness.task.timeline import MAX_TEXT
-from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task.transcript import JsonObject, Usage
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import add_secrets
 
@@ -100,6 +101,7 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
         return held
     await peer.client()  # No doubt arises from a card that cannot be fetched.
     trace = call.agent.tracing.begin_child(call.task.trace)
+    dollars_today = await call.attempt.dollars_left_today()
     delegation = DelegationRecord(
         peer=peer.id, address=_address_of(peer.entry), context_id=_context_at(call.task, peer), trace=trace
     )
@@ -107,11 +109,24 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
     def start(task: Task) -> None:
         record = task.call(call.number)
         record.start(fingerprint.plain, record.key, repeatable=False)
-        record.delegation = record.delegation or delegation
+        if record.delegation is None:
+            share = _share(task, call.agent.peers, dollars_today)
+            record.delegation = delegation.model_copy(update={"share": share})
         entry = record.entry
         entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:MAX_TEXT]
 
     return None if await call.start(start, call.record.key) else Wait(0)
+
+
+def _share(task: Task, peer_tools: Collection[str], dollars_today: float | None) -> Share:
+    """What is left is parted among the step's delegations that have not begun."""
+    calls = [call for call in task.open_calls if call.tool_call.name in peer_tools]
+    running = [
+        (call.delegation.share or Share(), call.sub_task.usage if call.sub_task else Usage())
+        for call in calls
+        if call.delegation
+    ]
+    return task.budget.share(task.usage, running, len(calls) - len(running), dollars_today)
 
 
 def _context_at(task: Task, peer: Peer) -> str:

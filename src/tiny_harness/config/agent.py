@@ -11,9 +11,9 @@ from tiny_harness.config.origin import Origin, read_text
 from tiny_harness.config.section import Section
 from tiny_harness.config.values import (
     AgentId,
-    BaseUrl,
     BoundSource,
     Count,
+    Dollars,
     FilePath,
     Flag,
     Headers,
@@ -76,51 +76,6 @@ class CardSettings(Section):
     """The version of your agent."""
     skills: tuple[SkillSettings, ...] = ()
     """What the card says that the agent can do."""
-
-
-class ProviderSettings(Section):
-    model: Text
-    """The model to call."""
-    models: tuple[Text, ...] = ()
-    """Other models that a participant may choose with `/model`."""
-    base_url: BaseUrl | None = None
-    """A compatible server to call in place of the provider's own."""
-    api_key_env: Variable
-    reasoning_effort: Text | None = None
-    """How hard a reasoning model thinks, in the provider's terms, such as `low` or `high`."""
-    timeout: Seconds = 120
-    """The longest silence before or within a reply."""
-    max_output_tokens: Count | None = None
-    """The most tokens that one model call may produce."""
-    context_window_tokens: Count = 128_000
-    """The size of the model's context window, which decides when a conversation is compacted."""
-
-    @model_validator(mode="after")
-    def _protect_key(self) -> Self:
-        if "api_key_env" in self.model_fields_set:
-            self._refuse_in_clear("api_key_env", self.base_url)
-        return self
-
-
-class OpenAISettings(ProviderSettings):
-    api_key_env: Variable = "OPENAI_API_KEY"
-    """The variable that holds the API key. With a `base_url`, the default one need not be set."""
-    api: Literal["responses", "chat_completions"] | None = None
-    """Which API to speak: `responses` by default, or `chat_completions` when there is a `base_url`."""
-
-
-class AnthropicSettings(ProviderSettings):
-    api_key_env: Variable = "ANTHROPIC_API_KEY"
-    """The variable that holds the API key. With a `base_url`, the default one need not be set."""
-
-
-class ModelSettings(Section):
-    factory: ObjectName
-    """A function or class that takes no arguments and returns the model: `file.py:name` or `module:name`."""
-    timeout: Seconds = 120
-    """The time limit of one model call."""
-    context_window_tokens: Count = 128_000
-    """The size of the model's context window, which decides when a conversation is compacted."""
 
 
 class McpSettings(Section):
@@ -240,11 +195,19 @@ class BudgetSettings(Section):
     max_steps: Count = 25
     """The most model calls that one task may make."""
     max_tokens: Count | None = None
-    """The most input and output tokens that one task may use."""
+    """The most input and output tokens that one task may use, with all that it delegates."""
+    max_cost: Dollars | None = None
+    """The most dollars that one task may spend on models, with all that it delegates."""
+    daily_cost_per_user: Dollars | None = None
+    """The most dollars that one user's tasks may spend in a day, which begins at midnight UTC."""
     max_depth: Annotated[int, Strict(), Field(ge=0, le=100)] = 5
     """The longest chain of delegations."""
     deadline: Seconds | None = None
     """How long one task may take."""
+
+    @property
+    def limits_cost(self) -> bool:
+        return self.max_cost is not None or self.daily_cost_per_user is not None
 
 
 class RetrySettings(Section):
@@ -267,6 +230,8 @@ class RetrySettings(Section):
 class RetriesSettings(Section):
     default: RetrySettings = RetrySettings()
     """Retries of model calls, idempotent tools and the first contact with a peer."""
+    model_rest: Seconds = 30
+    """How long the next `[[fallback]]` goes first after a model has failed, unless its provider says."""
 
 
 class ContextSettings(Section):

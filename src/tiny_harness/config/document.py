@@ -51,16 +51,17 @@ def _explain(text: str, error: str) -> str:
 
 
 def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]:
-    """The places that hold an API key, or a header or variable that is named like a secret."""
-    if is_table(value) and len(location) < 4:
+    """The places that hold an API key, or a header, variable or parameter that is named like a secret."""
+    if is_table(value) and len(location) < 8:
         for key, item in value.items():
             yield from pasted_secrets(item, (*location, key))
-    elif is_list(value) and len(location) < 4:
+    elif is_list(value) and len(location) < 8:
         for index, item in enumerate(value):
             yield from pasted_secrets(item, (*location, index))
     elif isinstance(value, str) and value:
-        named_like_one = location[-2:-1] in (("headers",), ("env",)) and SECRET_NAME.search(str(location[-1]))
-        if named_like_one or API_KEY.search(value):
+        table, name = location[-2:-1], str(location[-1])
+        named_like_one = table in (("headers",), ("env",), ("query",)) and SECRET_NAME.search(name)
+        if named_like_one or (table, name) == (("query",), "key") or API_KEY.search(value):
             yield location
 
 

@@ -27,6 +27,7 @@ _WORDING = {
     "greater_than": "must be more than {gt}.",
     "greater_than_equal": "must be at least {ge}.",
     "less_than_equal": "must be at most {le}.",
+    "invalid-json-value": "must be something that JSON can hold. Put a date or a time in quotes.",
     "value_error": "{error}",
 }
 
@@ -45,7 +46,9 @@ def tables(model: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[tuple
         if inner := _model_in(field.annotation):
             header = ".".join((*path, name))
             yield _HEADERS.get(get_origin(field.annotation), "[{}]").format(header), inner
-            yield from tables(inner, (*path, name))
+            # A fallback's keys are told as those of its entry, so that a message has the entry's number.
+            if name != "fallback":
+                yield from tables(inner, (*path, name))
 
 
 class Explainer:
@@ -77,8 +80,8 @@ class Explainer:
     def place(self, location: Location) -> str:
         """Such as `[openai] model`, `[mcp.orders] args #2` or `[[agents]] #1 url`."""
         header, depth = self._table_of(location)
-        if depth > 1:
-            header = header.replace("<name>", _quoted(location[1]))
+        if "<name>" in header:
+            header = header.replace("<name>", _quoted(location[depth - 1]))
         rest = (
             f" #{part + 1}" if isinstance(part, int) else f" {_quoted(part)}" for part in location[depth:]
         )
@@ -95,6 +98,8 @@ class Explainer:
         return "", 0
 
     def _keys_beside(self, location: Location) -> list[str]:
+        if location[0] == "fallback" and len(location) > 3:  # Its tables are those of the first model.
+            location = location[2:]
         return list(self._tables[self._table_of(location[:-1])[0]].model_fields)
 
     def _closest_key(self, location: Location) -> str | None:

@@ -19,13 +19,10 @@ from pydantic import (
 from tiny_harness.config.addresses import database_passwords, local_url, protects_secrets
 from tiny_harness.config.agent import (
     AgentSettings,
-    AnthropicSettings,
     BudgetSettings,
     CardSettings,
     ContextSettings,
     McpSettings,
-    ModelSettings,
-    OpenAISettings,
     PeerSettings,
     RetriesSettings,
     ToolSettings,
@@ -38,6 +35,15 @@ from tiny_harness.config.document import (
     override,
     pasted_secrets,
     read_document,
+)
+from tiny_harness.config.models import (
+    AnthropicSettings,
+    FallbackSettings,
+    ModelSettings,
+    ModelTable,
+    OpenAISettings,
+    ProviderSettings,
+    section_of,
 )
 from tiny_harness.config.origin import Origin
 from tiny_harness.config.problems import Explainer
@@ -55,13 +61,22 @@ from tiny_harness.config.service import (
 from tiny_harness.config.values import FilePath, Folder, ServerName
 from tiny_harness.errors import ConfigError
 
-_NO_MODEL = 'has no model. Add [openai] or [anthropic] with model = "NAME", or [model] with a factory.'
+_NO_MODEL = (
+    'has no model. Add [openai] or [anthropic] with model = "NAME", or [model] with a factory or a name.'
+)
 # What the manuals of local model servers tell their users to export.
 _PLACEHOLDER_KEYS = ("none", "empty", "dummy", "unused", "not-needed", "ollama", "lm-studio")
 _PASTED = (
     "looks like a secret, and secrets never stand in a file. "
-    "Export it, and name the variable in api_key_env, token_env or env_from."
+    "Export it, and name the variable in api_key_env, headers_env, token_env or env_from."
 )
+
+
+def _names_a_model(document: Table) -> bool:
+    """Only code can bring the model for a [model] that has just a price or limits."""
+    if is_table(table := document.get("model")):
+        return "factory" in table or "name" in table
+    return any(name in document for name in MODEL_SECTIONS)
 
 
 class Settings(Section):
@@ -80,7 +95,9 @@ class Settings(Section):
     anthropic: AnthropicSettings | None = None
     """A model from Anthropic, or from any server that speaks its API."""
     model: ModelSettings | None = None
-    """A model written in Python."""
+    """A model of another provider, or one written in Python."""
+    fallback: tuple[FallbackSettings, ...] = ()
+    """The models that take a step, in this order, when those before them are down. Each has one model."""
     mcp: dict[ServerName, McpSettings] = {}
     """MCP servers whose tools the agent gets, one table for each."""
     tools: ToolSettings = ToolSettings()
@@ -133,7 +150,7 @@ class Settings(Section):
         except ValueError as error:
             raise ConfigError(f"{label} {error}") from None
         document = override(written, overrides or {})
-        problems = [] if any(name in document for name in MODEL_SECTIONS) else [f"{label} {_NO_MODEL}"]
+        problems = [] if _names_a_model(document) else [f"{label} {_NO_MODEL}"]
         origin = Origin(source, label, os.environ if env is None else env, require_secrets)
         try:
             settings = cls.model_validate(document, context=origin)
@@ -180,6 +197,16 @@ class Settings(Section):
         return self.openai or self.anthropic
 
     @property
+    def model_tables(self) -> list[ModelTable]:
+        """The first model's, and then each fallback's."""
+        return [self.provider or self.model or ModelSettings(), *(entry.table for entry in self.fallback)]
+
+    def model_place(self, position: int) -> str:
+        """What messages call one of `model_tables`."""
+        section = section_of(self.model_tables[position])
+        return f"[[fallback]] #{position} {section}" if position else f"[{section}]"
+
+    @property
     def base_url(self) -> str:
         return self.server.base_url or local_url(self.server.bind)
 
@@ -202,9 +229,14 @@ class Settings(Section):
     @property
     def model_key(self) -> str | None:
         """The key to send. One that just happens to be exported never crosses a network in the clear."""
-        provider = self.provider
-        if provider is None or (provider.base_url and not protects_secrets(provider.base_url)):
-            return None
+        return self.provider and self.key_for(self.provider)
+
+    def key_for(self, provider: ProviderSettings) -> str | None:
+        """A key that a table does not name is the first model's. It is not for another server."""
+        if url := provider.base_url:
+            may_borrow = provider is self.provider and not provider.headers_env
+            if not (protects_secrets(url) and (may_borrow or "api_key_env" in provider.model_fields_set)):
+                return None
         return self.secret(provider.api_key_env)
 
     @property
@@ -221,13 +253,15 @@ class Settings(Section):
     def secrets(self) -> set[str]:
         """Every value that must be kept out of logs, spans and answers."""
         values = {self.secret(name) for _, name, _ in self._named_secrets()}
-        key = self.provider and self.secret(self.provider.api_key_env)
-        if key and key.lower() in _PLACEHOLDER_KEYS:
-            values.discard(key)  # Redacting it would garble every tool result that has the word.
+        for table in self.model_tables:
+            key = self.secret(table.api_key_env) if isinstance(table, ProviderSettings) else None
+            if key and key.lower() in _PLACEHOLDER_KEYS:
+                values.discard(key)  # Redacting it would garble every tool result that has the word.
+            values.update((self.secret(name) or "").rpartition(" ")[2] for name in table.headers_env.values())
         if self.store.url_env:
             passwords = database_passwords(self.secret(self.store.url_env) or "")
             values.update(passwords, map(unquote, passwords))
-        for target in (*self.mcp.values(), *self.agents):
+        for target in (*self.mcp.values(), *self.agents, *self.model_tables):
             # Code may give a secret header, though a file may not. Its last word is the credential.
             values.update(v.rpartition(" ")[2] for k, v in target.headers.items() if SECRET_NAME.search(k))
         return {value for value in values if value}
@@ -242,9 +276,11 @@ class Settings(Section):
 
     def _named_secrets(self) -> Iterator[tuple[str, str, bool]]:
         """Where each secret is named, its name, and whether it has to exist."""
-        if provider := self.provider:
-            required = not provider.base_url or "api_key_env" in provider.model_fields_set
-            yield "[openai]" if self.openai else "[anthropic]", provider.api_key_env, required
+        for position, table in enumerate(self.model_tables):
+            place = self.model_place(position)
+            if isinstance(table, ProviderSettings):
+                yield place, table.api_key_env, not table.base_url or "api_key_env" in table.model_fields_set
+            yield from ((f"{place} headers_env", variable, True) for variable in table.headers_env.values())
         required = not self.embedded and "api_key_env" in self.temporal.model_fields_set
         yield "[temporal] api_key_env", self.temporal.api_key_env, required
         if self.store.url_env:

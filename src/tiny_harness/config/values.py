@@ -160,6 +160,7 @@ _variable = _matching(
 
 Flag = Annotated[bool, Strict()]
 Count = Annotated[int, Strict(), Field(ge=1, le=2**31 - 1)]
+Dollars = Annotated[float, Strict(), Field(gt=0, le=1e9)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[
     float,

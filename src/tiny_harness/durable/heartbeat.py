@@ -31,6 +31,7 @@ async def beat(agent: Agent, dispatcher: Dispatcher) -> None:
             await dispatcher.wake_stranded()
             await upkeep.prune(older_than=agent.settings.retention.tasks)
             await agent.store.audit.prune(older_than=agent.settings.retention.audit)
+            await agent.store.spending.prune()
             await agent.store.refresh_metrics()
             if await dispatcher.temporal.is_reachable():  # An old `last_heartbeat` tells of that too.
                 await upkeep.beat()

@@ -19,7 +19,7 @@ from tiny_harness.task.details import TASK_KEY, TIMELINE, TIMELINE_KEY
 from tiny_harness.task.numbers import is_exact
 from tiny_harness.task.requests import MAX_NESTING, Request, Response, nests_too_deep
 from tiny_harness.task.timeline import trimmed
-from tiny_harness.task.transcript import Usage
+from tiny_harness.task.transcript import Usage, bounded
 
 MAX_TEXT = 8000
 MAX_OPTIONS = 50
@@ -116,7 +116,7 @@ class ChildTask(RemoteTask):
         metadata, usage = wire.to_json(self.task.metadata), Usage()
         match metadata.get(TASK_KEY):
             case {"usage": reported} if used := wire.parse(_USAGE, reported):
-                usage = Usage(max(0, used.input_tokens), max(0, used.output_tokens))
+                usage = bounded(used)
             case _:
                 pass
         return ChildSnapshot(

@@ -1,8 +1,8 @@
 """A task's steps: show the model the conversation, stream its text, and store its reply."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import anyio
 
@@ -11,16 +11,18 @@ from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, builtin_tools
 from tiny_harness.agent.context import Context, tokens
 from tiny_harness.agent.models.failures import Rejected
+from tiny_harness.agent.models.lineup import Candidate, OverBudget
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
-from tiny_harness.agent.span_content import as_json
 from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
-from tiny_harness.config.agent import ModelSettings
+from tiny_harness.runner.model_call import call_model, limits_cost
 from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.store import Edit
 from tiny_harness.task import progress
+from tiny_harness.task.budget import as_dollars
+from tiny_harness.task.model_calls import ModelCall
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
-from tiny_harness.task.transcript import Message, Reply, Summary, Usage, UserMessage
+from tiny_harness.task.transcript import Message, Reply, Summary, UserMessage
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import redact
 
@@ -29,7 +31,6 @@ log = get_logger(__name__)
 _STOP_GRACE_SECONDS = 5
 """Shorter than a tool's: a model call can safely be made again."""
 _MAX_COMPACTIONS = 3
-_NO_USAGE = Usage()
 _MOST_CHARACTERS_PER_TOKEN = 8
 """Twice the usual, so that only a stream that is surely past the task's max_tokens is cut."""
 
@@ -39,12 +40,12 @@ class Steps:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._agent, task = attempt, attempt.agent, attempt.task
-        settings = self._agent.settings
-        self._limits = settings.provider or settings.model or ModelSettings.model_construct()
+        self._paid_for: list[ModelCall] = []
+        """The model calls of the step that is being taken. They count even if it then fails."""
         self._context = None if task.is_follow_up else Context([TaskTurn(task.id, task.state, {})])
 
     async def take(self) -> None:
-        before, edit = self._attempt.task, None
+        before, edit, self._paid_for = self._attempt.task, None, []
         grace = min(_STOP_GRACE_SECONDS, self._agent.settings.server.stop_timeout)
         async with self._attempt.while_wanted(stop_grace=grace):
             try:
@@ -56,39 +57,51 @@ class Steps:
             # A commit that the store never confirmed is tried again, and may have happened.
             if not (edit and task.is_stepping and _place(task) == _place(before)):
                 raise Overtaken
+            task.spend(self._paid_for)
             edit(task)
 
         await (self._attempt.change(once) if edit else self._attempt.reload())
 
     async def _think(self, task: Task) -> Edit | None:
+        if (left := await self._attempt.dollars_left_today()) is not None and left <= 0:
+            limit = as_dollars(self._agent.settings.budget.daily_cost_per_user or 0)
+            reason = f"The user has reached daily_cost_per_user ({limit}). It starts again at midnight UTC."
+            return lambda task: task.end(State.FAILED, reason)
         context = await self._read_context(task)
         request = await self._request(task, [*context.messages])
+        return await self._agent.models.answer(
+            lambda model: self._think_with(task, model, context, request),
+            task.conversation.model,
+            needs_price=limits_cost(self._agent, task),
+        )
+
+    async def _think_with(
+        self, task: Task, model: Candidate, context: Context, request: ModelRequest
+    ) -> Edit | None:
         size = context.prompt_tokens(request)
-        room = self._limits.context_window_tokens * self._agent.settings.context.compaction_fraction
+        room = model.table.context_window_tokens * self._agent.settings.context.compaction_fraction
         can_shrink = len(request.messages) > 1
         if size > room and can_shrink and not task.compactions:
-            return await self._compact(task, context, request, min(size, room))
+            return await self._compact(task, model, context, min(size, room))
         try:
-            return await self._stream(task, request)
+            return await self._stream(task, model, request)
         except ModelError as error:
             if not (can_shrink and task.compactions < _MAX_COMPACTIONS and self._may_be_size(task, error)):
                 raise
-            return self._without_suspects(task) or await self._compact(
-                task, context, request, min(size, room)
-            )
+            return self._without_suspects(task) or await self._compact(task, model, context, min(size, room))
 
     def _may_be_size(self, task: Task, error: ModelError) -> bool:
         """Some servers report an overflow as they would an outage, so that is what the last try assumes."""
-        passing = isinstance(error, Rejected) and error.retryable
+        passing = isinstance(error, Rejected) and error.retryable and not self._agent.models.fallbacks
         return isinstance(error, ContextTooLong) or (passing and self._retry_delay(task, error) is None)
 
-    def _without_suspects(self, task: Task, usage: Usage = _NO_USAGE) -> Edit | None:
+    def _without_suspects(self, task: Task) -> Edit | None:
         """One more try at a first step, so that one bad turn does not ruin its conversation."""
         if task.steps or task.suspects or not (self._context and (suspects := self._context.suspects())):
             return None
         log.warning("the model gave no answer, and is asked again without %d failed tasks", len(suspects))
         self._context = None
-        return lambda task: progress.retry_without(task, suspects, usage)
+        return lambda task: progress.retry_without(task, suspects)
 
     async def _read_context(self, task: Task) -> Context:
         attempt, conversations = self._attempt, self._agent.store.conversations
@@ -101,7 +114,6 @@ class Steps:
 
     async def _request(self, task: Task, messages: Sequence[Message]) -> ModelRequest:
         agent, chosen = self._agent, task.conversation
-        provider = agent.settings.provider
         if stale := [peer for peer in agent.peers.values() if peer.card_is_due]:
             async with anyio.create_task_group() as group:  # Peers that are down are waited for together.
                 for peer in stale:
@@ -115,72 +127,62 @@ class Steps:
             messages=messages,
             tools=[*agent.toolbox.specs, *peers, *builtin_tools(agent.settings)],
             emit=_discard,
-            model=chosen.model if provider and chosen.model in provider.models else None,
+            model=chosen.model,
             effort=chosen.effort,
         )
 
-    async def _stream(self, task: Task, request: ModelRequest) -> Edit | None:
+    async def _stream(self, task: Task, model: Candidate, request: ModelRequest) -> Edit | None:
         """None if the attempt was overtaken midway."""
-        left, reply = task.budget.tokens_left(task.usage.total), None
+        left, reply, has_spoken = task.budget.tokens_left(task.usage.total), None, False
         room = math.inf if left is None else left * _MOST_CHARACTERS_PER_TOKEN
 
         def emit(text: str) -> None:
-            nonlocal room
+            nonlocal room, has_spoken
             if (room := room - len(text)) < 0:
-                raise ModelError(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
+                raise OverBudget(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
+            has_spoken = True
             stream.write(text)
 
-        async with self._agent.store.text.stream(task) as stream:
-            reply = await self._call_model(task, request, emit)
+        try:
+            async with self._agent.store.text.stream(task) as stream:
+                reply = await self._call_model(task, model, request, emit)
+        except ModelError:
+            if self._agent.models.fallbacks and has_spoken:  # The next model may be slow to speak.
+                await self._attempt.change(progress.take_text_back)
+            raise
         is_no_answer = reply and (reply.stop == "refused" or not (reply.calls or reply.text.strip()))
-        if reply and is_no_answer and (again := self._without_suspects(task, reply.usage)):
+        if reply and is_no_answer and (again := self._without_suspects(task)):
             return again
         return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored)))
 
-    async def _call_model(self, task: Task, request: ModelRequest, write: Callable[[str], None]) -> Reply:
-        settings = self._agent.settings
-        provider = "openai" if settings.openai else "anthropic" if settings.anthropic else "python"
-        name = request.model or (settings.provider.model if settings.provider else "python")
+    async def _call_model(
+        self, task: Task, model: Candidate, request: ModelRequest, write: Callable[[str], None]
+    ) -> Reply:
+        started_at = time.time()
+        reply, source = await call_model(self._agent, task, model, request, write)
+        purpose = "summary" if request.instructions == compaction.SUMMARY_INSTRUCTIONS else "reply"
+        self._paid_for.append(
+            ModelCall(task.steps + 1, purpose, source, reply.usage, started_at, time.time())
+        )
+        return reply
 
-        def emit(text: str) -> None:
-            span.first_token()
-            write(text)
-
-        with self._agent.tracing.model_call(
-            task.trace, provider=provider, model=name, context_id=task.context_id
-        ) as span:
-            try:
-                # A provider times its own silences, so that a long answer may go on streaming.
-                with anyio.fail_after(None if settings.provider else self._limits.timeout):
-                    reply = await self._agent.model(replace(request, emit=emit))
-            except ModelError:
-                raise
-            except TimeoutError:
-                raise ModelError("The model did not answer in time.", retryable=True) from None
-            except Exception as error:
-                log.exception("the model raised")
-                raise ModelError(f"The model raised {type(error).__name__}. See the agent's log.") from None
-            span.usage(reply.usage.input_tokens, reply.usage.output_tokens)
-            span.content(lambda: as_json(request.messages), lambda: as_json([reply]))
-            return reply
-
-    async def _compact(self, task: Task, context: Context, request: ModelRequest, room: float) -> Edit:
+    async def _compact(self, task: Task, model: Candidate, context: Context, room: float) -> Edit:
         """Summarise the older messages. Each try in a row assumes half the room of the one before."""
         room /= 2**task.compactions
         messages, left_out = context.to_cover()
         older, kept = compaction.split(messages, room / 4)
-        text, usage = await self._summarise(task, older, room / 2, request.model)
-        return lambda task: progress.take_summary(task, Summary(text, tuple(kept), left_out), usage)
+        text = await self._summarise(task, model, older, room / 2)
+        return lambda task: progress.take_summary(task, Summary(text, tuple(kept), left_out))
 
     async def _summarise(
-        self, task: Task, messages: Sequence[Message], page_tokens: float, model: str | None
-    ) -> tuple[str, Usage]:
-        summary, usage = "", Usage()
+        self, task: Task, model: Candidate, messages: Sequence[Message], page_tokens: float
+    ) -> str:
+        summary, chosen = "", task.conversation.model
         for page in compaction.pages(messages, page_tokens):
             text = f"Summary so far:\n{summary}\n\nThe transcript goes on:\n{page}" if summary else page
-            asked = ModelRequest(compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, model)
+            asked = ModelRequest(compaction.SUMMARY_INSTRUCTIONS, [UserMessage(text)], [], _discard, chosen)
             try:
-                reply = await self._call_model(task, asked, _discard)
+                reply = await self._call_model(task, model, asked, _discard)
             except ModelError as error:  # The window may be far smaller than the settings say.
                 size = min(page_tokens, tokens(asked.messages[0]))
                 unexplained = isinstance(error, Rejected) and not error.retryable
@@ -188,11 +190,11 @@ class Steps:
                     unexplained or self._may_be_size(task, error)
                 ):
                     raise
-                return await self._summarise(task, messages, size / 2, model)
+                return await self._summarise(task, model, messages, size / 2)
             if reply.stop == "refused" or not reply.text.strip():
                 raise ModelError("The model gave no summary of the conversation.", retryable=True)
-            summary, usage = reply.text, usage + reply.usage
-        return summary, usage
+            summary = reply.text
+        return summary
 
     async def _run_command(self, task: Task) -> Edit:
         commands, chosen = self._agent.commands, task.conversation.model_copy()

@@ -17,6 +17,7 @@ from tiny_harness.store.database import Database, open_database
 from tiny_harness.store.firings import in_the_way
 from tiny_harness.store.owners import Owners
 from tiny_harness.store.queries import Queries
+from tiny_harness.store.spending import Spending
 from tiny_harness.store.tables import events
 from tiny_harness.store.text import TextLog
 from tiny_harness.store.turns import Turns
@@ -55,6 +56,7 @@ class Store:
         self.webhooks = Webhooks(database, agent)
         self.approvals = Approvals(database, settings)
         self.audit = Audit(database, agent)
+        self.spending = Spending(database, agent, is_kept=settings.budget.daily_cost_per_user is not None)
         self.owners = Owners(database, agent)
         self.upkeep = Upkeep(database, agent)
 
@@ -114,6 +116,7 @@ class Store:
                     self.webhooks.attach(connection, task, webhook)
                 task.version += 1
                 edit(task)
+                self.spending.charge(connection, task)
                 rows.save(connection, stored, key)
                 if entries := task.new_audit:
                     self.audit.save(connection, task.version, entries)
@@ -160,7 +163,9 @@ class Store:
             state=task.state.value,
             started_at=task.created_at,
             ended_at=task.status.at,
-            usage=(task.own_usage.input_tokens, task.own_usage.output_tokens),
+            usage=task.own_usage,
+            chain_cost=task.usage.cost_usd,
+            user_id=task.user_id,
         )
         with acting_as(self._agent, task.id), within(task.trace):
             seconds = task.status.at - task.created_at

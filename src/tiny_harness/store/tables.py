@@ -201,3 +201,13 @@ turns = Table(
     Index("harness_turns_by_history", "agent", "reporter", "asked", "at"),
     Index("harness_turns_by_context", "agent", "reporter", "context", "at"),
 )
+
+spending = Table(
+    "harness_spending",
+    metadata,
+    _key("agent"),
+    _key("user_id"),
+    Column("day", Integer, primary_key=True, autoincrement=False),  # Since the epoch, in UTC.
+    Column("nanodollars", BigInteger, nullable=False),
+    Index("harness_spending_by_day", "agent", "day"),
+)

@@ -1,12 +1,14 @@
 """What a task may spend, and the part of it that travels with a delegation."""
 
 import time
+from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.config.agent import BudgetSettings
+from tiny_harness.task.transcript import COST_DIGITS, Usage
 
 N = TypeVar("N", int, float)
 
@@ -22,6 +24,15 @@ class Lineage:
     """A duration, since the two machines' clocks may differ."""
     batch: Annotated[str, Field(max_length=100, pattern=r"^[ -~]*$")] | None = None
     """The same for all the delegations of one step."""
+    max_cost: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of a task's tokens and dollars that one delegation may use. None is no limit."""
+
+    tokens: int | None = None
+    dollars: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Budget:
     max_tokens: int | None = None
     deadline_at: float | None = None
     ancestors: tuple[str, ...] = ()
+    max_cost: float | None = None
 
     @classmethod
     def granted(cls, own: BudgetSettings, lineage: Lineage) -> "Budget":
@@ -42,6 +54,7 @@ class Budget:
             max_tokens=_least(own.max_tokens, lineage.max_tokens),
             deadline_at=None if seconds is None else time.time() + seconds,
             ancestors=lineage.ancestors,
+            max_cost=_least(own.max_cost, lineage.max_cost),
         )
 
     @property
@@ -55,9 +68,24 @@ class Budget:
     def tokens_left(self, used: int) -> int | None:
         return None if self.max_tokens is None else max(0, self.max_tokens - used)
 
-    def handed_down(self, own_url: str, tokens_used: int, batch: str | None) -> Lineage:
-        tokens = self.tokens_left(tokens_used)
-        return Lineage((*self.ancestors, own_url), self.max_depth, tokens, self.seconds_left, batch)
+    def share(
+        self, used: Usage, running: Sequence[tuple[Share, Usage]], among: int, dollars_today: float | None
+    ) -> Share:
+        """An equal part of what is left. Children that are running keep what they have not yet used."""
+        tokens_kept = sum(max(0, (share.tokens or 0) - usage.total) for share, usage in running)
+        dollars_kept = sum(max(0, (share.dollars or 0) - usage.least_cost_usd) for share, usage in running)
+        tokens = self.tokens_left(used.total + tokens_kept)
+        dollars = _least(
+            None if self.max_cost is None else self.max_cost - used.least_cost_usd, dollars_today
+        )
+        return Share(
+            None if tokens is None else tokens // among,
+            None if dollars is None else round(max(0, dollars - dollars_kept) / among, COST_DIGITS),
+        )
+
+    def handed_down(self, own_url: str, share: Share, batch: str | None) -> Lineage:
+        ancestors = (*self.ancestors, own_url)
+        return Lineage(ancestors, self.max_depth, share.tokens, self.seconds_left, batch, share.dollars)
 
     def refusal(self, own_url: str) -> str | None:
         """Why the agent at `own_url` must not take this task at all."""
@@ -70,12 +98,23 @@ class Budget:
             return f"The delegation would go deeper than max_depth ({self.max_depth})."
         return None
 
-    def exhausted(self, steps: int, tokens: int) -> str | None:
+    def exhausted(self, steps: int, usage: Usage) -> str | None:
+        tokens, cost = usage.total, usage.least_cost_usd
         if steps >= self.max_steps:
             return f"The task used up its max_steps ({self.max_steps}) without an answer."
         if self.max_tokens is not None and tokens >= self.max_tokens:
             return f"The task used {tokens} tokens, which reaches its max_tokens ({self.max_tokens})."
+        if self.max_cost is not None and cost >= self.max_cost:
+            return (
+                f"The task cost {as_dollars(cost)}, which reaches its max_cost ({as_dollars(self.max_cost)})."
+            )
         return None
+
+
+def as_dollars(amount: float) -> str:
+    """Cents, and as many more digits as a small amount needs: $0.50, $0.000177."""
+    whole, _, fraction = f"{amount:,.6f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def _least(*limits: N | None) -> N | None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from tiny_harness.task.budget import Share
 from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import Usage
@@ -52,6 +53,8 @@ class DelegationRecord(BaseModel):
     trace: TraceIds
     address: PeerAddress = PeerAddress()
     context_id: str = ""
+    share: Share | None = None
+    """None if release 0.1 began it."""
     first_error: str = ""
     """Why a send that may have arrived was not acknowledged."""
     token_digest: str | None = None

@@ -4,12 +4,14 @@ from pydantic import TypeAdapter
 
 from tiny_harness.task.delegation import SubTask
 from tiny_harness.task.events import StatusChanged
+from tiny_harness.task.model_calls import ModelCall
 from tiny_harness.task.task import Task
 from tiny_harness.task.timeline import TimelineEntry
-from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task.transcript import JsonObject, Usage
 
 TASK_KEY = "tiny-harness/task"
 TIMELINE_KEY = "tiny-harness/timeline"
+MODEL_CALLS_KEY = "tiny-harness/model-calls"
 TIMELINE = TypeAdapter(list[TimelineEntry])
 _RECENT_CALLS = 25
 """Repeating every call in every event would make a long task's log quadratic."""
@@ -18,7 +20,6 @@ _RECENT_CALLS = 25
 def details(task: Task, first_call: int = 0) -> JsonObject:
     calls = [task.calls[number] for number in range(first_call, task.call_count)]
     reporters: list[JsonObject] = [{"id": task.reporter, "role": "reporter"}] if task.reporter else []
-    usage = task.usage
     return {
         TASK_KEY: {
             "goal": task.goal,
@@ -26,9 +27,25 @@ def details(task: Task, first_call: int = 0) -> JsonObject:
             "sub_tasks": [_describe(call.sub_task) for call in calls if call.sub_task],
             "plan": {"steps": [*task.plan]},
             "tool_calls": [{"name": c.tool, "outcome": c.entry.outcome} for c in calls if c.entry.outcome],
-            "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+            "usage": _describe_usage(task.usage),
+            "own_usage": _describe_usage(task.own_usage),
         },
         TIMELINE_KEY: TIMELINE.dump_python([call.entry for call in calls], exclude_none=True),
+        MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls],
+    }
+
+
+def _describe_usage(usage: Usage) -> JsonObject:
+    rare: JsonObject = {
+        "cache_write_tokens": usage.cache_write_tokens,
+        "known_cost_usd": usage.known_cost_usd,
+    }
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_input_tokens": usage.cached_input_tokens,
+        "cost_usd": usage.cost_usd,
+        **{key: value for key, value in rare.items() if value},
     }
 
 
@@ -48,6 +65,8 @@ def first_shown(task: Task) -> int:
 def add_to_events(task: Task) -> None:
     """Give the new status events the details, as they stand at the commit."""
     found = details(task, first_shown(task))
+    if not task.state.settled:
+        del found[MODEL_CALLS_KEY]
     for event in task.new_events:
         if isinstance(event, StatusChanged):
             event.metadata.update(found)
@@ -58,4 +77,17 @@ def _describe(sub_task: SubTask) -> JsonObject:
         "task_id": sub_task.task_id,
         "agent": {"kind": "agent", "id": sub_task.peer},
         "state": sub_task.state,
+    }
+
+
+def _describe_model_call(call: ModelCall) -> JsonObject:
+    return {
+        "step": call.step,
+        "purpose": call.purpose,
+        "provider": call.source.provider,
+        "model": call.source.model,
+        "instructions": call.source.instructions,
+        "usage": _describe_usage(call.usage),
+        "started_at": call.started_at,
+        "ended_at": call.ended_at,
     }

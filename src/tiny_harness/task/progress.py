@@ -14,7 +14,7 @@ from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Conversation, Owner, Task
 from tiny_harness.task.timeline import TimelineEntry
-from tiny_harness.task.transcript import Outcome, Reply, Summary, Usage, UserMessage
+from tiny_harness.task.transcript import Outcome, Reply, Summary, UserMessage
 from tiny_harness.task.waiting import Waiting, time_now
 
 MAX_CALLS = 64
@@ -42,7 +42,7 @@ def begin_step(task: Task, commands: Collection[str] = ()) -> None:
     task.enforce_deadline()
     if not task.is_stepping:
         return
-    if reason := task.budget.exhausted(task.steps, task.usage.total):
+    if reason := task.budget.exhausted(task.steps, task.usage):
         task.end(State.FAILED, reason)
         return
     _retract(task)
@@ -61,15 +61,20 @@ def retry_step(task: Task, seconds: float) -> None:
     begin_step(task)
 
 
-def retry_without(task: Task, suspects: list[str], usage: Usage) -> None:
+def take_text_back(task: Task) -> None:
+    """The model that streamed it has failed."""
+    if not task.is_stepping:
+        raise Overtaken
+    _retract(task)
+
+
+def retry_without(task: Task, suspects: list[str]) -> None:
     task.suspects = suspects
-    task.own_usage += usage
     begin_step(task)
 
 
-def take_summary(task: Task, summary: Summary, usage: Usage) -> None:
+def take_summary(task: Task, summary: Summary) -> None:
     task.record(summary)
-    task.own_usage += usage
     task.compactions += 1
     begin_step(task)
 
@@ -85,7 +90,6 @@ def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
     """`streamed` is the part of its text that is stored already."""
     task.steps += 1
     task.failures = task.compactions = 0
-    task.own_usage += reply.usage
     was_silent, task.was_silent = task.was_silent, False
     if len(reply.calls) > MAX_CALLS:
         task.end(State.FAILED, f"The model made over {MAX_CALLS} tool calls in one step. None was run.")
@@ -98,7 +102,7 @@ def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
         _take_silence(task, again=was_silent)
     else:
         if reply.text.strip() or reply.stop == "refused":
-            task.record(Reply(reply.text, usage=reply.usage, stop=reply.stop))
+            task.record(Reply(reply.text, usage=reply.usage, stop=reply.stop, source=reply.source))
         detail = f" {reply.text}" if reply.stop == "refused" else ""
         task.end(State.FAILED, (_BAD_ENDINGS[reply.stop] + detail).strip())
     if task.state is not State.FAILED:
@@ -203,7 +207,7 @@ def _answer(task: Task, text: str, streamed: str) -> None:
 
 def _take_silence(task: Task, *, again: bool) -> None:
     """Some models say nothing more once their calls are made. A task that has paid must not fail for that."""
-    if not (again or task.budget.exhausted(task.steps, task.usage.total)):
+    if not (again or task.budget.exhausted(task.steps, task.usage)):
         task.was_silent = True
         task.record(UserMessage(GO_ON))
     elif all(call.entry.outcome == "ok" for call in task.step_calls):

@@ -11,7 +11,7 @@ calls, events and transcript entries that the rule produced. So each rule is ato
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pydantic import BaseModel, Field
@@ -22,6 +22,7 @@ from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, Status, StatusChanged, TextStreamed
+from tiny_harness.task.model_calls import MAX_KEPT, ModelCall
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
@@ -97,6 +98,10 @@ class Task(BaseModel):
     suspects: list[str] = Field(default_factory=list[str])
     """Failed tasks that its first step is being tried without."""
     own_usage: Usage = Usage()
+    model_calls: list[ModelCall] = Field(default_factory=list[ModelCall])
+    """The newest."""
+    charged_usd: float = 0
+    """How much of its cost has been counted against its user's daily limit."""
     plan: list[JsonObject] = Field(default_factory=list[JsonObject])
 
     call_count: int = 0
@@ -292,6 +297,10 @@ class Task(BaseModel):
     def record(self, *entries: Entry) -> None:
         self.new_entries.update(enumerate(entries, self.transcript_length))
         self.transcript_length += len(entries)
+
+    def spend(self, made: Sequence[ModelCall]) -> None:
+        self.own_usage = sum((call.usage for call in made), self.own_usage)
+        self.model_calls = [*self.model_calls, *made][-MAX_KEPT:]
 
     def resolve(self, call: Call, outcome: Outcome, text: str, *, withdraw: bool = False) -> None:
         self.new_entries[call.position] = call.finish(outcome, text, withdraw=withdraw)

@@ -71,6 +71,16 @@ token_usage = _meter.create_histogram(
     "Tokens of a model call",
     explicit_bucket_boundaries_advisory=[4**power for power in range(14)],
 )
+cached_tokens = _meter.create_counter("tiny_harness.cached_tokens", "{token}", "Input read from a cache")
+unpriced_tokens = _meter.create_counter("tiny_harness.unpriced_tokens", "{token}", "Tokens of unknown cost")
+cost = _meter.create_counter("tiny_harness.cost_usd", "{USD}", "What model calls have cost")
+chain_cost = _meter.create_histogram(
+    "tiny_harness.chain.cost_usd",
+    "{USD}",
+    "What a task cost, with all that it delegated",
+    explicit_bucket_boundaries_advisory=[0.0001 * 3**power for power in range(14)],
+)
+fallbacks = _meter.create_counter("tiny_harness.fallbacks", "{call}", "Model calls that a fallback answered")
 _meter.create_observable_gauge(
     "tiny_harness.open_streams", [_observe_streams], "{stream}", "Attached clients"
 )

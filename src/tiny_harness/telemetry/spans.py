@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from opentelemetry.metrics import Histogram
 from opentelemetry.trace import Span, SpanKind, StatusCode, use_span
@@ -32,6 +32,21 @@ MAX_CONTENT = 32_000
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)
 
 
+class Counts(Protocol):
+    """A `Usage`, which this layer cannot import."""
+
+    @property
+    def input_tokens(self) -> int: ...
+    @property
+    def output_tokens(self) -> int: ...
+    @property
+    def cached_input_tokens(self) -> int: ...
+    @property
+    def cache_write_tokens(self) -> int: ...
+    @property
+    def cost_usd(self) -> float | None: ...
+
+
 class Call:
     """A model or tool call in progress."""
 
@@ -53,10 +68,18 @@ class Call:
             self._span.set_attribute(names.TIME_TO_FIRST_CHUNK, self.elapsed)
             metrics.time_to_first_token.record(self.elapsed, self.labels)
 
-    def usage(self, input_tokens: int, output_tokens: int) -> None:
-        self._span.set_attributes({names.INPUT_TOKENS: input_tokens, names.OUTPUT_TOKENS: output_tokens})
-        metrics.token_usage.record(input_tokens, {**self.labels, names.TOKEN_TYPE: "input"})
-        metrics.token_usage.record(output_tokens, {**self.labels, names.TOKEN_TYPE: "output"})
+    def answered(self, usage: Counts, instructions: str, *, is_fallback: bool) -> None:
+        self._span.set_attributes({**_counted(usage), names.INSTRUCTIONS: instructions})
+        metrics.token_usage.record(usage.input_tokens, {**self.labels, names.TOKEN_TYPE: "input"})
+        metrics.token_usage.record(usage.output_tokens, {**self.labels, names.TOKEN_TYPE: "output"})
+        if usage.cached_input_tokens:
+            metrics.cached_tokens.add(usage.cached_input_tokens, self.labels)
+        if usage.cost_usd is None:
+            metrics.unpriced_tokens.add(usage.input_tokens + usage.output_tokens, self.labels)
+        else:
+            metrics.cost.add(usage.cost_usd, self.labels)
+        if is_fallback:
+            metrics.fallbacks.add(1, self.labels)
 
     def approved(self, approval_id: str, by: str, *, edited: bool) -> None:
         self._span.set_attributes(
@@ -94,19 +117,25 @@ class Tracing:
         state: str,
         started_at: float,
         ended_at: float,
-        usage: tuple[int, int],
+        usage: Counts,
+        chain_cost: float | None = None,
+        user_id: str = "",
     ) -> None:
         labels = {**self._agent, names.TASK_STATE: state}
         if state in ("FAILED", "REJECTED"):
             labels[names.ERROR_TYPE] = state.lower()
-        details = {
+        details: dict[str, str | float] = {
             names.OPERATION: "invoke_agent",
             names.AGENT_NAME: self._name,
             names.TASK_ID: task_id,
             names.CONVERSATION_ID: context_id,
-            names.INPUT_TOKENS: usage[0],
-            names.OUTPUT_TOKENS: usage[1],
+            **_counted(usage),
         }
+        if user_id:
+            details[names.USER_ID] = user_id
+        if chain_cost is not None:
+            details[names.CHAIN_COST] = chain_cost
+            metrics.chain_cost.record(chain_cost, self._agent)
         _emit(ids, f"invoke_agent {self._name}", labels | details, started_at, ended_at)
         metrics.task_duration.record(max(0.0, ended_at - started_at), labels)
 
@@ -195,6 +224,16 @@ class Tracing:
                 duration.record(call.elapsed, call.labels)
 
 
+def _counted(usage: Counts) -> dict[str, float]:
+    return {
+        names.INPUT_TOKENS: usage.input_tokens,
+        names.OUTPUT_TOKENS: usage.output_tokens,
+        names.CACHED_TOKENS: usage.cached_input_tokens,
+        names.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
+        **({} if usage.cost_usd is None else {names.COST: usage.cost_usd}),
+    }
+
+
 def _place(context_id: str) -> dict[str, str]:
     task_id = current_task.get()
     return {names.CONVERSATION_ID: context_id} | ({names.TASK_ID: task_id} if task_id else {})
@@ -205,7 +244,7 @@ def _tool_details(call_id: str, context_id: str) -> dict[str, str]:
 
 
 def _emit(
-    ids: TraceIds, name: str, attributes: Mapping[str, str | int], started_at: float, ended_at: float
+    ids: TraceIds, name: str, attributes: Mapping[str, str | float], started_at: float, ended_at: float
 ) -> None:
     span = start_stored_span(ids, name, started_at)
     span.set_attributes(attributes)

@@ -76,11 +76,11 @@ class _Warnings(logging.Handler):
 
 
 async def _try_parts(settings: "Settings", tools: list["Tool"], problems: list[str]) -> None:
-    from tiny_harness.agent.models import open_model
+    from tiny_harness.agent.models import open_models
     from tiny_harness.agent.tools.sources import held_tools
 
     async def load_model() -> None:
-        async with open_model(settings):
+        async with open_models(settings):
             pass
 
     async def load_tools() -> None:

@@ -36,7 +36,7 @@ async def test_a_tool_loop_and_the_conversation_after_it(start, api):
         thanks = await agent.send("Thanks", context_id=answer.context_id)
     assert (answer.text, thanks.text, server.refusals) == ("Shipped.", "Welcome.", [])
     assert [call["outcome"] for call in answer.details["tool_calls"]] == ["ok", "error", "error"]
-    assert answer.details["usage"] == {"input_tokens": 200, "output_tokens": 14}
+    assert answer.details["usage"].items() >= {"input_tokens": 200, "output_tokens": 14}.items()
     assert "Harbour Couriers" in json.dumps(server.requests[-1].body)
 
 

@@ -34,7 +34,8 @@ async def test_an_answer_streams_and_reports_the_whole_prompt_as_usage(api):
         reply = await ask(emit=streamed.append)
     assert len(streamed) > 1
     assert "".join(streamed) == reply.text == "Grüße from the warehouse 📦"
-    assert (reply.usage, reply.stop, reply.calls) == (Usage(100, 7), "done", ())
+    cache = (60, 30) if api == "messages" else ()
+    assert (reply.usage, reply.stop, reply.calls) == (Usage(100, 7, *cache), "done", ())
 
 
 @each_api

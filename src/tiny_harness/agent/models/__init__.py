@@ -1,14 +1,18 @@
-"""The model that an agent's settings name."""
+"""The models that an agent's settings name."""
 
 import inspect
+import re
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, cast
 
 import anyio
 
+from tiny_harness.agent.models.lineup import Lineup
+from tiny_harness.agent.models.loading import load
 from tiny_harness.agent.models.protocol import Model
 from tiny_harness.config.imports import import_object
+from tiny_harness.config.models import ModelSettings, ModelTable
 from tiny_harness.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -16,28 +20,65 @@ if TYPE_CHECKING:
 
 
 @asynccontextmanager
-async def open_model(settings: "Settings") -> AsyncGenerator[Model]:
+async def open_models(settings: "Settings", given: Model | None = None) -> AsyncGenerator[Lineup]:
+    """`given` takes the place of the first model."""
+    async with AsyncExitStack() as stack:
+        models: list[tuple[ModelTable, Model]] = []
+        for position, table in enumerate(settings.model_tables):
+            model = None if position else given
+            models.append((table, model or await stack.enter_async_context(open_model(settings, position))))
+        lineup = Lineup(models, settings.retries.model_rest)
+        if settings.budget.limits_cost:
+            await _require_prices(settings, lineup)
+        yield lineup
+
+
+@asynccontextmanager
+async def open_model(settings: "Settings", position: int = 0) -> AsyncGenerator[Model]:
     """Does the slow work (a factory, certificates) here and off the event loop, so that no call has to."""
-    if settings.model:
-        # A stop does not wait for a factory that is still loading.
-        yield await anyio.to_thread.run_sync(
-            _from_factory, settings.label, settings.model.factory, abandon_on_cancel=True
-        )
-    elif settings.provider:
+    table, where = settings.model_tables[position], f"{settings.label}: {settings.model_place(position)}"
+    headers = table.headers | {name: _secret_header(settings, v) for name, v in table.headers_env.items()}
+    if not isinstance(table, ModelSettings):
         from tiny_harness.agent.models.provider import Provider
 
-        provider = await anyio.to_thread.run_sync(Provider, settings.provider, settings.model_key)
+        provider = await load(lambda: Provider(table, settings.key_for(table), headers))
         try:
             yield provider
         finally:
             with anyio.move_on_after(2, shield=True):
                 await provider.aclose()
+    elif table.factory:
+        # A stop does not wait for a factory that is still loading.
+        yield await anyio.to_thread.run_sync(_from_factory, where, table.factory, abandon_on_cancel=True)
     else:
         raise ConfigError(f"{settings.label}: there is no model. Add [openai], [anthropic] or [model].")
 
 
-def _from_factory(label: str, name: str) -> Model:
-    where = f"{label}: [model] factory {name}"
+async def _require_prices(settings: "Settings", lineup: Lineup) -> None:
+    problems: list[str] = []
+    for position, model in [*((0, each) for each in lineup.choices), *enumerate(lineup.fallbacks, 1)]:
+        if not await model.tariff():
+            is_other = position == 0 and model.name != model.table.default_model
+            key = f'prices."{model.name}"' if is_other else "price"
+            problems.append(
+                f"{settings.label}: [budget] limits the cost, but the price of {model.name} is not known. "
+                f"Add {key} = {{ input = 1.25, output = 10 }} to {settings.model_place(position)}, "
+                "with its dollars for a million tokens."
+            )
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _secret_header(settings: "Settings", variable: str) -> str:
+    if not re.fullmatch(r"[ -~]*", value := settings.secret(variable) or ""):
+        raise ConfigError(
+            f"{settings.label}: {variable} is sent as a header, so it must be one line of ASCII."
+        )
+    return value
+
+
+def _from_factory(place: str, name: str) -> Model:
+    where = f"{place} factory {name}"
     cure = "Name a function or class that takes no arguments and returns an async function of a ModelRequest."
     factory = import_object(name)
     if not callable(factory) or inspect.iscoroutinefunction(factory):

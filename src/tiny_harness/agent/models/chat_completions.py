@@ -96,7 +96,7 @@ async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
                 reason = later_reason(reason, native if is_breakdown(native) else str(finish))
         if new_counts := object_at(event, "usage"):
             counts, counted = new_counts, True
-    usage = Usage(number_at(counts, "prompt_tokens"), number_at(counts, "completion_tokens"))
+    usage = _usage(counts)
     # A proxy also sends [DONE] when its upstream broke off, but then it has no last counts to send.
     if not reason and closed and counted and usage.output_tokens:
         reason = "length" if output.max_tokens and usage.output_tokens >= output.max_tokens else "stop"
@@ -106,6 +106,18 @@ async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:
     stop = ending(reason, has_calls=bool(calls))
     text = output.finish()
     return Reply(text, tuple(call.finished() for call in calls), usage, stop, reasoning.fields())
+
+
+def _usage(counts: JsonObject) -> Usage:
+    prompt, details = number_at(counts, "prompt_tokens"), object_at(counts, "prompt_tokens_details")
+    # Gemini and xAI count reasoning only in the total. DeepSeek has its own name for cached tokens.
+    beyond_prompt = number_at(counts, "total_tokens") - prompt if prompt else 0
+    return Usage(
+        prompt,
+        max(number_at(counts, "completion_tokens"), beyond_prompt),
+        number_at(details, "cached_tokens") or number_at(counts, "prompt_cache_hit_tokens"),
+        number_at(details, "cache_write_tokens"),
+    )
 
 
 def _add_content(content: JsonValue, output: Output) -> None:

@@ -1,12 +1,13 @@
 """Where each provider is, and the headers that a request to it carries."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from tiny_harness.agent.models import chat_completions, messages, responses
 from tiny_harness.agent.models.dialect import Dialect
-from tiny_harness.config.agent import OpenAISettings, ProviderSettings
+from tiny_harness.config.models import OpenAISettings, ProviderSettings
 
 _COMMON = {"content-type": "application/json", "accept": "application/json", "user-agent": "tiny-harness"}
 _CREDENTIALS = ("authorization", "x-api-key")
@@ -18,9 +19,13 @@ class Endpoint(NamedTuple):
     headers: dict[str, str]
 
 
-def endpoint_of(settings: ProviderSettings, key: str | None) -> Endpoint:
+def endpoint_of(settings: ProviderSettings, key: str | None, headers: Mapping[str, str]) -> Endpoint:
     """The variables of a provider's SDK may hold secrets, so only that provider's own host gets them."""
-    return _openai(settings, key) if isinstance(settings, OpenAISettings) else _anthropic(settings, key)
+    usual = _openai(settings, key) if isinstance(settings, OpenAISettings) else _anthropic(settings, key)
+    url = f"{usual.url}?{urlencode(settings.query)}" if settings.query else usual.url
+    return Endpoint(
+        usual.dialect, url, usual.headers | {name.lower(): value for name, value in headers.items()}
+    )
 
 
 def _openai(settings: OpenAISettings, key: str | None) -> Endpoint:

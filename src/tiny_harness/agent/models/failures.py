@@ -28,7 +28,10 @@ _TOO_LONG = _any_of(
 _THROTTLED = _any_of(r"rate.?limit|too.many.requests|throttl|tokens per (min|hour|day)")
 _NEVER_FITS = _any_of(r"request too large")
 """More than a whole minute's allowance of tokens, so waiting would not help."""
-_SPENT = _any_of(r"insufficient.(quota|balance)|exceeded_current_quota")
+_SPENT = _any_of(
+    r"insufficient.(quota|balance)|exceeded_current_quota",
+    r"credit balance is too low|reached your specified.{0,20}usage limits",  # Anthropic
+)
 _UNREADABLE_CALL = _any_of(
     r"tool_use_failed|output_parse_failed|malformed.function.call|pars(e|ing) (the )?(tool|function).call"
 )
@@ -47,6 +50,10 @@ _CURES = {
 
 class Filtered(ModelError):
     """A content filter stopped the prompt. That is a refusal, though it came as an error."""
+
+
+class QuotaSpent(ModelError):
+    """The account has no credit left. Trying again is no use, but a fallback may answer."""
 
 
 class Rejected(ModelError):
@@ -71,7 +78,9 @@ def failure(body: JsonValue, status: int = 200) -> ModelError:
         return ModelError(message, retryable=True)
     if status == 413 or _NEVER_FITS.search(said):
         return ContextTooLong(message)
-    if _SPENT.search(said) or status in (401, 402):
+    if _SPENT.search(said) or status == 402:
+        return QuotaSpent(message)
+    if status == 401:
         return ModelError(message)
     if status == 429 or _THROTTLED.search(said):
         return ModelError(message, retryable=True, retry_after=retry_after_in_words(said))

@@ -145,7 +145,12 @@ def _reply(blocks: list[JsonObject], usage: JsonObject, reason: str, output: Out
     return Reply(
         text=output.finish(),
         calls=tuple(calls),
-        usage=Usage(sum(number_at(usage, name) for name in _INPUT_COUNTS), number_at(usage, "output_tokens")),
+        usage=Usage(
+            sum(number_at(usage, name) for name in _INPUT_COUNTS),
+            number_at(usage, "output_tokens"),
+            number_at(usage, "cache_read_input_tokens"),
+            number_at(usage, "cache_creation_input_tokens"),
+        ),
         stop=stop,
         opaque={"content": [*kept]} if replay else None,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject, Message, Reply
 
 
@@ -27,6 +28,9 @@ class ModelRequest:
     """The conversation's `/model` choice, if it made one."""
     effort: str | None = None
     """The conversation's `/effort` choice, if it made one."""
+    user: Participant | None = None
+    """The person for whom the task works."""
+    task_id: str | None = None
 
 
 Model = Callable[[ModelRequest], Awaitable[Reply]]

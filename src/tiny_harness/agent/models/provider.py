@@ -1,7 +1,7 @@
 """A model behind an HTTP API: one streamed request a call. When to try again is the step's decision."""
 
 import json
-import threading
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,7 +24,8 @@ from tiny_harness.agent.models.parameters import PlainParameters
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
 from tiny_harness.agent.models.quirks import Quirk, quirks_named_in
 from tiny_harness.config.addresses import is_loopback
-from tiny_harness.config.agent import ProviderSettings
+from tiny_harness.config.document import Table, is_table
+from tiny_harness.config.models import ProviderSettings
 from tiny_harness.json_size import depth, punctuation
 from tiny_harness.retry_after import retry_after
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, UserMessage
@@ -37,8 +38,6 @@ _CONNECT_SECONDS = 10
 _CLOSING_SECONDS = 1
 _DEEPEST_KEPT = 100
 """The store could not read back JSON that nests twice as deep."""
-
-_building = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,15 +53,16 @@ class _Written:
 class Provider:
     """Building one blocks: it loads the certificates."""
 
-    def __init__(self, settings: ProviderSettings, key: str | None) -> None:
+    def __init__(self, settings: ProviderSettings, key: str | None, headers: Mapping[str, str]) -> None:
         self._settings = settings
-        self._dialect, self._url, self._headers = endpoint_of(settings, key)
+        self._dialect, self._url, self._headers = endpoint_of(settings, key, headers)
         self._timeout = httpx2.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout))
         self._quirks: dict[tuple[str, str | None], Quirk] = {}
         """By model and effort, so that what one conversation chose changes nothing for another."""
         self._histories = Histories()
-        with _building:  # agents start together, and threads that import one package can deadlock
-            self._http = _http_client(self._url)
+        self._http = _http_client(self._url)
+        sampling = {"temperature": settings.temperature, "top_p": settings.top_p}
+        self._options = {k: v for k, v in sampling.items() if v is not None} | settings.extra_body
 
     async def __call__(self, request: ModelRequest) -> Reply:
         longest = max(_LONGEST_CALL, self._settings.timeout)
@@ -144,7 +144,7 @@ class Provider:
             max_output_tokens=settings.max_output_tokens,
             quirks=quirks,
         )
-        return _Written(quirks, to_json(dialect.write(prompt)), history, parameters)
+        return _Written(quirks, to_json(_merged(dialect.write(prompt), self._options)), history, parameters)
 
     async def _post(self, body: bytes, output: Output) -> Reply:
         """The timeout is the socket's, so any bytes end a silence: also pings and comments."""
@@ -173,6 +173,14 @@ class Provider:
                 async for _ in events:
                     pass
             return reply
+
+
+def _merged(body: Table, options: Table) -> Table:
+    """Tables merge, so that `reasoning = { summary = "auto" }` keeps the effort beside it."""
+    return {**body} | {
+        key: _merged(inner, value) if is_table(inner := body.get(key)) and is_table(value) else value
+        for key, value in options.items()
+    }
 
 
 def _check_room(reply: Reply) -> None:

@@ -104,10 +104,16 @@ def _reply(response: JsonObject, status: str, items: list[JsonObject], output: O
     if not output.was_given_text:
         output.say("".join(text_at(part, "text") or text_at(part, "refusal") for part in parts))
     usage = object_at(response, "usage")
+    cache = object_at(usage, "input_tokens_details")
     return Reply(
         text=output.finish(),
         calls=calls,
-        usage=Usage(number_at(usage, "input_tokens"), number_at(usage, "output_tokens")),
+        usage=Usage(
+            number_at(usage, "input_tokens"),
+            number_at(usage, "output_tokens"),
+            number_at(cache, "cached_tokens"),
+            number_at(cache, "cache_write_tokens"),
+        ),
         stop="refused" if any(part.get("type") == "refusal" for part in parts) else stop,
         opaque={"output": [*items]} if stop == "done" and _worth_replaying(items) else None,
     )

@@ -1,0 +1,63 @@
+"""One call of one model, with its time limit, its span and its price."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import anyio
+
+from tiny_harness.agent.agent import Agent
+from tiny_harness.agent.context import estimate, tokens
+from tiny_harness.agent.models.lineup import Candidate
+from tiny_harness.agent.models.protocol import ModelError, ModelRequest
+from tiny_harness.agent.span_content import as_json
+from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import Reply, Source, Usage, bounded
+from tiny_harness.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+
+def limits_cost(agent: Agent, task: Task) -> bool:
+    return agent.settings.budget.limits_cost or task.budget.max_cost is not None
+
+
+async def call_model(
+    agent: Agent, task: Task, model: Candidate, request: ModelRequest, write: Callable[[str], None]
+) -> tuple[Reply, Source]:
+    def emit(text: str) -> None:
+        span.first_token()
+        write(text)
+
+    request = model.addressed(replace(request, emit=emit, user=copy.deepcopy(task.user), task_id=task.id))
+    with agent.tracing.model_call(
+        task.trace, provider=model.provider, model=model.name, context_id=task.context_id
+    ) as span:
+        try:
+            # A provider times its own silences, so that a long answer may go on streaming.
+            with anyio.fail_after(model.table.timeout if model.is_python else None):
+                reply = await model.call(request)
+        except ModelError:
+            raise
+        except TimeoutError:
+            raise ModelError("The model did not answer in time.", retryable=True) from None
+        except Exception as error:
+            log.exception("the model raised")
+            raise ModelError(f"The model raised {type(error).__name__}. See the agent's log.") from None
+        usage = bounded(reply.usage)
+        if usage.cost_usd is None:
+            usage = _filled_in(usage, request, reply) if limits_cost(agent, task) else usage
+            if usage.total and (tariff := await model.tariff()):
+                usage = replace(usage, cost_usd=tariff(usage))
+        source = model.source(request.instructions)
+        span.answered(usage, source.instructions, is_fallback=model.is_fallback)
+        span.content(lambda: as_json(request.messages), lambda: as_json([reply]))
+        return replace(reply, usage=usage, source=source), source
+
+
+def _filled_in(usage: Usage, request: ModelRequest, reply: Reply) -> Usage:
+    """A call whose counts never came was not free."""
+    if usage.input_tokens or (usage.output_tokens and reply.stop != "cut_off"):
+        return usage
+    return Usage(math.ceil(estimate(request)), usage.output_tokens or math.ceil(tokens(reply)))
