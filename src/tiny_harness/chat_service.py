@@ -139,9 +139,19 @@ class ChatService:
         await self._tasks.get(self._participant, task.id)  # It may have been purged.
         raise Stopping
 
-    async def pause(self, task: Task) -> Pause:
-        async with aclosing(self.follow(task)) as parts:
-            return await anext(part async for part in parts if isinstance(part, Pause))
+    async def after(self, pause: Pause) -> Task:
+        """The task once its status has changed, or the agent stops."""
+        events = self._tasks.follow(
+            self._participant, pause.task, lambda s: s.seq > pause.status.seq, history=0
+        )
+        async with aclosing(events):
+            async for _ in events:
+                pass
+        return await self._tasks.get(self._participant, pause.task.id)
+
+    async def cancel(self, task: Task) -> None:
+        with suppress(TaskEnded):
+            await self._tasks.cancel(self._participant, task.id)
 
     async def calls(self, task_id: str, first: int) -> list[ShownCall]:
         """The task's calls from that number on, for those who may see its details."""

@@ -75,7 +75,7 @@ class TaskService:
     def __init__(
         self, settings: Settings, url: str, store: Store, dispatcher: Dispatcher, stopping: anyio.Event
     ) -> None:
-        self._settings, self._url, self._stopping = settings, url, stopping
+        self._settings, self.url, self._stopping = settings, url, stopping
         self._store, self._dispatcher = store, dispatcher
 
     def trusts(self, participant: Participant | None) -> bool:
@@ -118,7 +118,7 @@ class TaskService:
             told_time_at=0 if SLEEP.name in self._settings.tools.builtin else None,
         )
         receive(task, message)
-        if refusal := task.budget.refusal(self._url):
+        if refusal := task.budget.refusal(self.url):
             task.end(State.REJECTED, refusal)
             task.pending_wake = 0
         # The first step begins in the same commit. The caller is shown that as an event.

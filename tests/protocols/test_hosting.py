@@ -4,14 +4,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import httpx
 import openai
 import pytest
+from anyio.to_thread import run_sync
 from fastapi import Depends, HTTPException, Request
+from mcp.types import ElicitResult
 
 from tests.support.desk import REFUND_TOOL, call, remote, write_agent
+from tests.support.mcp_client import YES, Person, ask, connected
 from tests.support.mounting import Host, on_fastapi, on_starlette
-from tests.support.process import PATIENCE, Process, until
+from tests.support.process import PATIENCE, Process, state_of, until
 from tests.support.shop import PROTOCOLS
 from tiny_harness import Harness
 from tiny_harness.testing import ScriptedModel
@@ -83,6 +87,39 @@ def test_openais_client_approves_after_a_crash_and_retries_through_one(service, 
     assert service.agent("front", participant="guest").call("ListTasks", {})["totalSize"] == before
 
 
+async def test_the_root_has_a_tool_for_each_agent_with_forms_and_cancels(service, effects, tmp_path):
+    async with connected(service.url, "carol", Person(YES)) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["ask_front", "ask_till"]
+        assert (await ask(client, "hello", agent="front"))["text"] == "v1: hello"
+        assert "refund made" in (await ask(client, call("refund", path=effects), agent="till"))["text"]
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask, client, f"stall {tmp_path}/go", None, "front")
+            await run_sync(until, (tmp_path / "go.began").exists)
+            group.cancel_scope.cancel()
+        front = service.agent("front", participant="carol")
+        await run_sync(until, lambda: "CANCELED" in map(state_of, front.call("ListTasks", {})["tasks"]))
+
+
+@pytest.mark.long
+async def test_an_mcp_session_and_an_open_form_outlive_a_crash(service, effects):
+    def crash():
+        service.kill()
+        service.start()
+
+    async def approve_after_a_crash():
+        await run_sync(crash)
+        return YES
+
+    async with connected(service.url, None, Person(ElicitResult(action="cancel"), YES)) as client:
+        asked = await ask(client, refund(effects), agent="front")
+        await run_sync(crash)
+        assert "refund made" in (await ask(client, "Well?", asked, agent="front"))["text"]
+    async with connected(service.url, None, Person(approve_after_a_crash), "2026-07-28") as client:
+        assert "refund made" in (await ask(client, refund(effects), agent="front"))["text"]
+    assert effects.read_text() == "refunded\n" * 2
+
+
 def logged_in(request: Request):
     if "authorization" not in request.headers:
         raise HTTPException(401)
@@ -110,6 +147,12 @@ async def test_a_mounted_agent_speaks_them_behind_the_hosts_login(base_settings,
 
 
 REQUESTS = {
+    "/mcp": {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "ask_desk", "arguments": {"request": "Hi"}},
+    },
     "/v1/chat/completions": {
         "model": "desk",
         "messages": [{"role": "user", "content": "Hi"}],

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import aclosing, contextmanager
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from a2a import types as a2a
 from a2a.utils.errors import A2AError
@@ -18,6 +18,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.values import MAX_ID_LENGTH, is_valid_id
 from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.rows import UnknownTask
+from tiny_harness.task import requests
 from tiny_harness.task.messages import MAX_UNREAD, InboxFull
 from tiny_harness.task.people import is_among
 from tiny_harness.task.task import Task
@@ -36,8 +37,29 @@ Model = TypeVar("Model", bound=BaseModel)
 Content = Sequence[a2a.Part]
 """A task's history is kept as A2A messages, whichever protocol brought them."""
 
+DECLINED: JsonObject = {"approved": False, "text": "The user declined."}
+"""As a form, it denies an approval, and tells the model that its question gets no answer."""
+
 # Under Uvicorn a stream would cut itself off at a shutdown. This lets us end it with an error first.
 _STREAM_GRACE_SECONDS = 2
+
+
+class Asked(NamedTuple):
+    """A task's request. As a token it is an id for the client to send back, and grants nothing."""
+
+    agent: str
+    task_id: str
+    request_id: str
+
+    @property
+    def token(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, token: str) -> Self:
+        agent, _, rest = token.partition("/")
+        task_id, _, request_id = rest.partition("/")
+        return cls(agent, task_id, request_id)
 
 
 class Exchange:
@@ -59,6 +81,11 @@ class Exchange:
     async def body(self, model: type[Model]) -> Model:
         await self.caller.share.give_way()
         return model.model_validate_json(await self.request.body())
+
+    async def task_of(self, asked: Asked) -> Task:
+        if (task := await self.chat.task(asked.task_id)) is None:
+            raise UnknownTask
+        return task
 
     async def send(self, message_id: str, content: Content, context_id: str, after: Task | None) -> Sent:
         message = checked_message(_message(message_id, content))
@@ -131,6 +158,15 @@ def checked_id(name: str, value: str) -> str:
     if not is_valid_id(value):
         raise Refusal(400, f"{name} must be at most {MAX_ID_LENGTH} printable characters.")
     return value
+
+
+def reply_schema(request: requests.Request) -> JsonObject:
+    """Of a form that replies to the request."""
+    if request.type == "approval":
+        field: JsonObject = {"approved": {"type": "boolean", "title": "Approve"}}
+    else:
+        field = {"text": {"type": "string", "title": "Answer"}}
+    return {"type": "object", "properties": field, "required": [*field]}
 
 
 def digest(*values: object) -> str:
