@@ -147,6 +147,7 @@ async def test_a_mounted_agent_speaks_them_behind_the_hosts_login(base_settings,
 
 
 REQUESTS = {
+    "/ag-ui": {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi"}]},
     "/mcp": {
         "jsonrpc": "2.0",
         "id": 1,

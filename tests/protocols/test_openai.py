@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.shop import call, someone, two_hops
 from tiny_harness.testing import ScriptedModel
+from tiny_harness.web.protocols.common import WITHDRAWN
 from tiny_harness.web.protocols.openai import history
-from tiny_harness.web.protocols.openai.routes import WITHDRAWN
 
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 RETRY = {"X-Stainless-Retry-Count": "1"}

@@ -23,7 +23,7 @@ from tiny_harness import ModelError, Settings, ToolUse
 from tiny_harness.task.transcript import Reply, ToolCall, Usage
 from tiny_harness.testing import running_agent
 
-PROTOCOLS = ["openai", "mcp"]
+PROTOCOLS = ["openai", "mcp", "ag-ui"]
 
 
 def call(name, **arguments):

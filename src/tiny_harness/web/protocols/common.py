@@ -37,6 +37,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Content = Sequence[a2a.Part]
 """A task's history is kept as A2A messages, whichever protocol brought them."""
 
+WITHDRAWN = "[The text above was interrupted. Please disregard it.]"
 DECLINED: JsonObject = {"approved": False, "text": "The user declined."}
 """As a form, it denies an approval, and tells the model that its question gets no answer."""
 

@@ -1,4 +1,4 @@
-"""A task's request as a form for the person at an MCP client. The client's model has no way to fill one in."""
+"""A task's request as a form for the person at an MCP client. The client's model cannot fill one in."""
 
 from uuid import uuid4
 

@@ -169,7 +169,7 @@ class _Handler:
                         elicitation(request),
                     )
                     if not self._has_handshake:  # The client calls again, with the answer.
-                        asking = {token: types.ElicitRequest(params=form)}
+                        asking: types.InputRequests = {token: types.ElicitRequest(params=form)}
                         result = types.InputRequiredResult(input_requests=asking, request_state=token)
                         yield json.dumps(self._result(result))
                         return

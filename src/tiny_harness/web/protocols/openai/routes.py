@@ -16,12 +16,11 @@ from tiny_harness.task.speech import MessageEnd, Words
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject, Usage
 from tiny_harness.web.limits import Refusal
-from tiny_harness.web.protocols.common import Exchange, digest
+from tiny_harness.web.protocols.common import WITHDRAWN, Exchange, digest
 from tiny_harness.web.protocols.openai.chores import chore_answer
 from tiny_harness.web.protocols.openai.history import CONVERSATION_HEADER, History
 from tiny_harness.web.protocols.openai.request import BadField, ChatRequest
 
-WITHDRAWN = "[The text above was interrupted. Please disregard it.]"
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
