@@ -10,6 +10,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.service import ServerSettings
 from tiny_harness.task.people import EVERYONE
+from tiny_harness.web.identity import exposed_default
 
 _GIVE_ROLES = "Set [server] roles_header or, if a resolver gives the roles, name it with --participant."
 
@@ -19,6 +20,8 @@ def access_warnings(
 ) -> Iterator[str]:
     """For one of `agents`, which holds `tools`."""
     yield from _list_warnings(settings, has_resolver)
+    if not has_resolver and (warning := exposed_default(settings)):
+        yield warning
     for index, rule in enumerate(settings.tools.approval):
         if rule.by is not None and (problem := _no_approver(rule.by, settings.server, has_resolver)):
             yield f"{_rule_name(settings, index)} {problem}"

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import local_url
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.web.protocols import protocols_of
 from tiny_harness.web.server import address_of, warn_if_exposed
 from tiny_harness_supervisor.agents import Agents
 from tiny_harness_supervisor.cli.terminal import printable
@@ -27,7 +28,7 @@ def started(plan: Plan, agents: Sequence[Settings], sock: socket.socket | None) 
     warn_of_nameless_siblings(plan, agents)
     url = local_url(address_of(sock))
     _log.info("ready at %s", url)
-    print(printable(_banner(agents, f"{url}/ui/" if plan.ui else None)), flush=True)
+    print(printable(_banner(plan, agents, url)), flush=True)
 
 
 def status(agents: Agents, sock: socket.socket | None) -> str:
@@ -47,7 +48,7 @@ def warn_of_nameless_siblings(plan: Plan, agents: Sequence[Settings]) -> None:
                 )
 
 
-def _banner(agents: Sequence[Settings], console_url: str | None) -> str:
+def _banner(plan: Plan, agents: Sequence[Settings], url: str) -> str:
     delegates = {peer.id for settings in agents for peer in settings.agents}
     front = next((settings for settings in agents if settings.agent.id not in delegates), agents[0])
     example = next((text for skill in front.card.skills for text in skill.examples), "What can you do?")
@@ -56,7 +57,12 @@ def _banner(agents: Sequence[Settings], console_url: str | None) -> str:
     )  # `make demo` activates nothing.
     # Some clients resolve the card's path against the URL, and without the slash lose its last segment.
     rows = [(settings.agent.id, f"{settings.base_url}/") for settings in agents]
-    rows += [("Console", console_url)] if console_url else []
+    rows += [("Console", f"{url}/ui/")] if plan.ui else []
+    rows += dict.fromkeys(
+        (each.label, (url if each.addressees and not plan.at_root else settings.base_url) + each.path)
+        for settings in agents
+        for each in protocols_of(settings)
+    )
     rows += [("State", str(front.state_dir)), ("Reload", f"kill -HUP {os.getpid()}")]
     width = max(len(name) for name, _ in rows)
     table = "\n".join(f"  {name:{width}}  {value}" for name, value in rows)

@@ -17,10 +17,11 @@ from tests.support.mcp_client import YES, Person, ask, connected
 from tests.support.mounting import Host, on_fastapi, on_starlette
 from tests.support.process import PATIENCE, Process, state_of, until
 from tests.support.shop import PROTOCOLS
-from tiny_harness import Harness
+from tiny_harness import Harness, Settings
 from tiny_harness.testing import ScriptedModel
 from tiny_harness.web.server import listen
 
+PUBLIC = "https://agents.example"
 OPEN = f'[server]\nprotocols = {PROTOCOLS}\ndefault_participant = "guest"\n'
 
 
@@ -48,6 +49,23 @@ def say(client, model, *texts):
     roles = ["user", "assistant"] * len(texts)
     messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
     return client.chat.completions.create(model=model, messages=messages).choices[0].message.content
+
+
+def test_the_banner_has_the_urls(service):
+    until(lambda: "Try: " in service.stdout)
+    rows = [line.replace(service.url, "").split() for line in service.stdout.splitlines()]
+    assert [row for row in rows if {"OpenAI", "MCP", "AG-UI"}.intersection(row)] == [
+        ["OpenAI", "/v1"],
+        ["MCP", "/mcp"],
+        ["AG-UI", "/agents/front/ag-ui"],
+        ["AG-UI", "/agents/till/ag-ui"],
+    ]
+
+
+def test_a_default_participant_beyond_loopback_is_a_warning(caplog):
+    for base_url, resolver, count in [(None, None, 0), (PUBLIC, str, 0), (PUBLIC, None, 1)]:
+        Harness(Settings(server={"default_participant": "guest", "base_url": base_url})).routes(resolver)
+        assert caplog.text.count("default_participant is set beyond loopback") == count
 
 
 def test_the_root_serves_chat_completions_for_the_agents_that_turn_them_on(service):

@@ -2,12 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import urlsplit
 
 import anyio
 from pydantic import ValidationError
 from starlette.requests import Request
 
 from tiny_harness.concurrency import Threads
+from tiny_harness.config import Settings
+from tiny_harness.config.addresses import is_loopback, split_bind
 from tiny_harness.config.service import ServerSettings
 from tiny_harness.config.values import MAX_ID_LENGTH
 from tiny_harness.task.people import MAX_ROLES, Participant
@@ -21,6 +24,18 @@ Resolver = Callable[[Request], Participant | str | Awaitable[Participant | str |
 
 _RESOLVER_SECONDS = 30
 _RESOLVER_THREADS = 40
+
+
+def exposed_default(settings: Settings) -> str | None:
+    """A warning for an agent with no resolver, if strangers would all be one participant."""
+    server = settings.server
+    hosts = split_bind(server.bind)[0], urlsplit(settings.base_url).hostname or ""
+    if server.default_participant is None or all(map(is_loopback, hosts)):
+        return None
+    return (
+        "[server] default_participant is set beyond loopback, so whoever reaches the agent can read and "
+        f'approve the tasks of "{server.default_participant}". Remove it, and have each caller named.'
+    )
 
 
 class Identity:

@@ -10,8 +10,9 @@ from starlette.routing import BaseRoute, Mount, NoMatchFound, Route
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.errors import ConfigError
+from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.web.identity import Resolver
+from tiny_harness.web.identity import Resolver, exposed_default
 from tiny_harness.web.routes import RouteOptions, agent_routes
 from tiny_harness.web.state import AgentState
 
@@ -31,6 +32,9 @@ class Mounting:
 
     def routes(self, resolver: Resolver | None, options: RouteOptions) -> list[Route]:
         self._options, self._has_resolver = options, resolver is not None
+        if resolver is None and (warning := exposed_default(self._settings)):
+            with acting_as(self._settings.agent.id):
+                log.warning("%s", warning)
         return agent_routes(self._settings, self._agent, resolver, options, self._card_route)
 
     def takes_pushes(self) -> bool:

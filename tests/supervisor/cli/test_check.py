@@ -83,6 +83,8 @@ LASTS_A_DAY, ENDS_IN_AN_HOUR = rule(more='expires = "1d"'), '[budget]\ndeadline 
         (UNTOLD, TRUSTS + REFUND_TOOL + BY_SAM, "own request in till.toml. Remove share_user.", True),
         (UNTOLD, BINDS, 'every customer. Remove share_user, and add "desk"', True),
         ("", TRUSTS + 'default_participant = "desk"', "names no caller can act as any user", False),
+        ("", 'default_participant = "me"\nbase_url = "https://agents.example"', "beyond loopback", False),
+        ("", 'default_participant = "me"\nbind = "0.0.0.0:8080"', "beyond loopback", False),
         (LASTS_A_DAY + ENDS_IN_AN_HOUR, "", "later than the [budget] deadline in desk.toml", True),
         (ASKS + ENDS_IN_AN_HOUR, TRUSTS + REFUND_TOOL + LASTS_A_DAY, "deadline in desk.toml", True),
         (rule(more='by = ["role:a,b"]') + "[server]\n" + ROLES, "", "read as one name", True),

@@ -1,8 +1,9 @@
 import re
 
+import httpx
 import pytest
 
-from tests.support.process import Process, details_of, run_command, state_of, text_of
+from tests.support.process import PATIENCE, Process, details_of, run_command, state_of, text_of
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import main
@@ -15,6 +16,10 @@ def test_the_project_answers_at_once_with_no_key(tmp_path):
     assert written.returncode == 0 and f"cd '{project}'" in written.stdout
     with Process("supervise", ".", cwd=project, state_dir=tmp_path / "state") as service:
         task = service.agent("assistant").send("What time is it in UTC?")
+        chat = {"model": "assistant", "messages": [{"role": "user", "content": "What time is it?"}]}
+        stock = httpx.post(f"{service.url}/v1/chat/completions", json=chat, timeout=PATIENCE).json()
+    assert stock["choices"][0]["message"]["content"].startswith("It is ")
+    assert not service.logs("default_participant")
     assert state_of(task) == "COMPLETED"
     assert re.match(r"It is \d\d:\d\d UTC", text_of(task)) and "rule-based" in text_of(task)
     assert details_of(task)["sub_tasks"][0]["agent"]["id"] == "clock"
