@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tiny_harness.config import Settings
     from tiny_harness.errors import ConfigError, HarnessError
     from tiny_harness.harness import Harness, harnesses_lifespan
+    from tiny_harness.task.files import File
     from tiny_harness.task.people import Participant
     from tiny_harness.task.transcript import Reply, ToolCall, ToolResult, Usage, UserMessage
     from tiny_harness.telemetry.observe import observe
@@ -22,6 +23,7 @@ __all__ = [
     "CommandCall",
     "ConfigError",
     "ContextTooLong",
+    "File",
     "Harness",
     "HarnessError",
     "Model",
@@ -54,6 +56,7 @@ _MODULES = {
     "config": ("Settings",),
     "errors": ("ConfigError", "HarnessError"),
     "harness": ("Harness", "harnesses_lifespan"),
+    "task.files": ("File",),
     "task.people": ("Participant",),
     "task.transcript": ("Reply", "ToolCall", "ToolResult", "Usage", "UserMessage"),
     "telemetry.observe": ("observe",),

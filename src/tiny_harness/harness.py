@@ -7,11 +7,13 @@ from functools import partial
 from typing import Self, TextIO
 
 import anyio
+import anyio.to_thread
 from starlette.applications import Starlette
 from starlette.routing import Route
 
 from tiny_harness import registry
 from tiny_harness.agent.agent import Agent
+from tiny_harness.agent.answer_type import load_answer_type
 from tiny_harness.agent.builtins import builtin_tools, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
 from tiny_harness.agent.models import open_models
@@ -260,6 +262,7 @@ class Harness:
             ),
             models=await stack.enter_async_context(open_models(settings, self._model)),
             commands=self._commands,
+            answer_type=await anyio.to_thread.run_sync(load_answer_type, settings),
             peers=peers,
             url=self.url,
             takes_pushes=self._mounting.takes_pushes,

@@ -53,7 +53,7 @@ async def show_task(settings: Settings, task_id: str) -> JsonObject:
         transcript = await store.conversations.transcript(task_id)
         audit = await store.audit.of(task_id)
     return {
-        "task": wire.to_json(wire.task_to_wire(snapshot)),
+        "task": wire.to_json(wire.task_to_wire(snapshot._replace(url=settings.base_url))),
         "user": to_jsonable_python(task.user),
         "calls": [_describe(call) for _, call in sorted(task.calls.items())],
         "transcript": to_jsonable_python(transcript),

@@ -16,6 +16,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.store.approvals import Page
+from tiny_harness.store.files import UnknownFile
 from tiny_harness.store.queries import Filter, Listing
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store
@@ -24,7 +25,8 @@ from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task.approvals import Decision
 from tiny_harness.task.budget import Budget, Lineage
 from tiny_harness.task.callbacks import take_answer
-from tiny_harness.task.events import Status, StatusChanged, TextStreamed
+from tiny_harness.task.events import FileAdded, Status, StatusChanged, TextStreamed, Update
+from tiny_harness.task.files import Attachment, is_among_types
 from tiny_harness.task.messages import receive
 from tiny_harness.task.people import Participant, is_among
 from tiny_harness.task.privacy import plain_event, plain_snapshot, sees_details
@@ -46,6 +48,10 @@ class NotACaller(Exception):
 
 class WrongContext(Exception):
     pass
+
+
+class NotAccepted(Exception):
+    """A file of a type that the agent does not take. The text is for its sender."""
 
 
 class TaskEnded(Exception):
@@ -102,6 +108,7 @@ class TaskService:
             raise NoParticipant
         if due_at is None and not is_among(sent.participant, self._settings.server.callers):
             raise NotACaller
+        message = await self._with_files_stored(sent.task_id, message)
         await self._dispatcher.room()
         key = str(uuid4())
         task = Task(
@@ -148,6 +155,9 @@ class TaskService:
             named = sent.user.id if sent.user else ANONYMOUS
             if named != (await self._store.get(sent.task_id, reporter, all_calls=False)).user_id:
                 raise UnknownTask
+        if message.files:  # Nothing is stored under a task that is not theirs.
+            await self._store.get(sent.task_id, reporter, all_calls=False)
+            message = await self._with_files_stored(sent.task_id, message)
         await self._dispatcher.room()
         task = await self._store.change(
             sent.task_id,
@@ -167,6 +177,18 @@ class TaskService:
 
     async def get(self, participant: Participant | None, task_id: str) -> Task:
         return await self._store.get(task_id, self._reach(participant, task_id))
+
+    async def file(
+        self, participant: Participant | None, task_id: str, file_id: str
+    ) -> tuple[Attachment, AsyncGenerator[bytes]]:
+        """One that they sent, or an artifact, with its bytes in pieces. Raises UnknownTask or UnknownFile."""
+        task = await self._store.get(task_id, self._reach(participant, task_id), all_calls=False)
+        if not is_valid_id(file_id):
+            raise UnknownFile
+        stored = await self._store.files.find(task.id, file_id)
+        if stored.file.url or (stored.file.is_private and all(each.id != file_id for each in task.artifacts)):
+            raise UnknownFile
+        return stored.file, self._store.files.pieces(stored)
 
     async def listing(
         self,
@@ -222,7 +244,7 @@ class TaskService:
         until: Callable[[Status], bool],
         *,
         history: int | None,
-    ) -> AsyncGenerator[Snapshot | StatusChanged | TextStreamed]:
+    ) -> AsyncGenerator[Snapshot | Update]:
         """The task as it stands, then every later event. A status has the calls. The reader sets the pace."""
         seq, status, has_details = task.seq, task.status, sees_details(self._settings.server, participant)
         with self._store.watches.on(task) as watch, open_stream(task.agent):
@@ -235,7 +257,7 @@ class TaskService:
                     await watch.until(lambda seen=version: watch.version > seen or self._stopping.is_set())
                 for event in events:
                     seq = event.seq
-                    if isinstance(event, TextStreamed):
+                    if isinstance(event, TextStreamed | FileAdded):
                         yield event
                     elif isinstance(event, StatusChanged):
                         yield event if has_details else plain_event(event, task.agent)
@@ -297,6 +319,14 @@ class TaskService:
         task = await self._store.change(task_id, lambda task: take_answer(task, number, token, answer))
         self._dispatcher.dispatch(task)
 
+    async def _with_files_stored(self, task_id: str, message: Incoming) -> Incoming:
+        accepts = self._settings.agent.accepts
+        for file in message.files:
+            if not is_among_types(file.media_type, accepts):
+                cure = f"Send one of {', '.join(accepts)}." if accepts else "Send text or data."
+                raise NotAccepted(f"A file of type {file.media_type} is not supported by this agent. {cure}")
+        return replace(message, files=await self._store.files.put(task_id, message.files))
+
     async def _snapshot(
         self, participant: Participant | None, task: Task, watch: Watch, history: int | None
     ) -> Snapshot:
@@ -305,6 +335,7 @@ class TaskService:
         return await self.snapshot(participant, task, history=history)
 
     def _shown(self, participant: Participant | None, snapshot: Snapshot) -> Snapshot:
+        snapshot = snapshot._replace(url=self.url)
         return snapshot if sees_details(self._settings.server, participant) else plain_snapshot(snapshot)
 
     def _reach(self, participant: Participant | None, task_id: str) -> str | None:

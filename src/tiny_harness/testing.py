@@ -28,7 +28,9 @@ from tiny_harness.config.document import Table
 from tiny_harness.errors import HarnessError
 from tiny_harness.harness import Harness
 from tiny_harness.peers.client import tls_context
+from tiny_harness.peers.files import file_of, file_parts
 from tiny_harness.task.details import TASK_KEY
+from tiny_harness.task.files import File
 from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall
 from tiny_harness.web.server import address_of, listen, serve_http
@@ -100,9 +102,14 @@ class TaskView:
     @property
     def request(self) -> JsonValue:
         """The data part of a question, an approval request or a wait."""
-        return next(
-            (wire.to_json(p)["data"] for p in self.task.status.message.parts if p.HasField("data")), None
-        )
+        parts = () if self.state == "COMPLETED" else self.task.status.message.parts
+        return next((wire.to_json(part)["data"] for part in parts if part.HasField("data")), None)
+
+    @property
+    def data(self) -> JsonValue:
+        """The answer of an agent with `[agent] output`."""
+        parts = (part for artifact in self.task.artifacts for part in artifact.parts)
+        return next((wire.to_json(part)["data"] for part in parts if part.HasField("data")), None)
 
     @property
     def details(self) -> JsonValue:
@@ -126,6 +133,7 @@ class RunningAgent:
         task_id: str | None = None,
         context_id: str | None = None,
         wait: bool = True,
+        files: Sequence[File] = (),
     ) -> TaskView:
         """Send text or data and, with `wait`, return when the task ends, asks or begins a long wait."""
         message = a2a.Message(
@@ -135,6 +143,7 @@ class RunningAgent:
             context_id=context_id,
             parts=[a2a.Part(text=content) if isinstance(content, str) else wire.data_part(content)],
         )
+        message.parts.extend(map(wire.upload_part, files))
         request = a2a.SendMessageRequest(
             message=message,
             configuration={"return_immediately": not wait},
@@ -154,6 +163,13 @@ class RunningAgent:
         return TaskView(
             await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id), context=self._as(participant))
         )
+
+    async def files(self, task: TaskView, *, participant: str | Participant = "alice") -> list[File]:
+        """Download the files that the task has returned. Links are left out."""
+        async with _http() as http:
+            http.headers.update(self._headers(participant))
+            found = [await file_of(http, self.url, task.id, part) for part in file_parts(task.task)]
+        return [file for file in found if file]
 
     async def approvals(self, *, participant: str | Participant) -> list[JsonObject]:
         """The first page of the requests that they may decide."""

@@ -1,7 +1,8 @@
 """Our values as A2A messages, and back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar, cast
 
 from a2a import types as a2a
@@ -11,7 +12,8 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from tiny_harness.task.budget import Lineage
 from tiny_harness.task.details import details, without_details
-from tiny_harness.task.events import Event, MessageReceived, Status, StatusChanged, TextStreamed
+from tiny_harness.task.events import Event, FileAdded, MessageReceived, Status, StatusChanged, TextStreamed
+from tiny_harness.task.files import Attachment, File
 from tiny_harness.task.numbers import LARGEST_EXACT, quote_large_numbers
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Incoming, Request, Response
@@ -26,6 +28,7 @@ T = TypeVar("T")
 TASK_EXTENSION = "urn:tiny-harness:task:v1"
 LINEAGE_KEY = "tiny-harness/delegation"
 RETURN_AT_WAIT_KEY = "tiny-harness/return-at-wait"
+FILE_KEY = "tiny-harness/file"
 PARTICIPANT_HEADER = "X-Participant-Id"
 PUSH_TOKEN_HEADER = "X-A2A-Notification-Token"
 
@@ -34,14 +37,17 @@ USER, WAITING = TypeAdapter(Participant), TypeAdapter(Waiting)
 
 
 def task_to_wire(snapshot: Snapshot) -> a2a.Task:
-    task, history, text, _, has_details = snapshot
+    task, text = snapshot.task, snapshot.text
     return a2a.Task(
         id=task.id,
         context_id=task.context_id,
         status=_status(task.id, task.context_id, task.status),
-        artifacts=[_answer(text)] if text else [],
-        history=[message for event in history if (message := _spoken(task, event))],
-        metadata=details(task) if has_details else without_details(details(task)),
+        artifacts=[
+            *([_answer(text, is_data=task.status.is_data)] if text else []),
+            *(_artifact(snapshot.url, task, file) for file in task.artifacts),
+        ],
+        history=[message for event in snapshot.history if (message := _spoken(snapshot.url, task, event))],
+        metadata=details(task) if snapshot.has_details else without_details(details(task)),
     )
 
 
@@ -56,10 +62,51 @@ def text_to_wire(task: Task, event: TextStreamed) -> a2a.TaskArtifactUpdateEvent
     return a2a.TaskArtifactUpdateEvent(
         task_id=task.id,
         context_id=task.context_id,
-        artifact=_answer(event.text),
+        artifact=_answer(event.text, is_data=event.is_data),
         append=event.append,
         last_chunk=event.last,
     )
+
+
+def file_to_wire(url: str, task: Task, event: FileAdded) -> a2a.TaskArtifactUpdateEvent:
+    artifact = _artifact(url, task, event.file)
+    return a2a.TaskArtifactUpdateEvent(
+        task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
+    )
+
+
+def file_url(agent_url: str, task_id: str, file_id: str) -> str:
+    return f"{agent_url}/tasks/{task_id}/files/{file_id}"
+
+
+def file_part(file: Attachment, url: str = "") -> a2a.Part:
+    """With its bytes if it has them, or as the link that it is, or else as the `url` of our stored copy."""
+    part = a2a.Part(filename=file.name, media_type=file.media_type)
+    if file.data is not None:
+        part.raw = file.data
+    elif file.url:
+        part.url = file.url
+    else:
+        part.url = url
+        ParseDict({FILE_KEY: {"id": file.id, "size": file.size}}, part.metadata)
+    return part
+
+
+def upload_part(file: File) -> a2a.Part:
+    return a2a.Part(raw=file.data, filename=file.name, media_type=file.media_type)
+
+
+def is_file(part: a2a.Part) -> bool:
+    return part.WhichOneof("content") in ("raw", "url")
+
+
+def stored_id(part: a2a.Part) -> str | None:
+    """Of a file that one of our agents has stored."""
+    match to_json(part.metadata).get(FILE_KEY) if part.HasField("url") else None:
+        case {"id": str(file_id)} if file_id.isascii() and file_id.isalnum():
+            return file_id
+        case _:
+            return None
 
 
 def data_part(data: JsonValue) -> a2a.Part:
@@ -87,14 +134,18 @@ def find_data(adapter: TypeAdapter[T], parts: Iterable[a2a.Part], key: str = "re
     return None
 
 
-def incoming(message: a2a.Message) -> Incoming:
+def incoming(message: a2a.Message, files: Sequence[Attachment] = ()) -> Incoming:
+    """`files` have been taken out of the message. The history lists them after its other parts."""
     original = to_json(message)  # Once, as large data is slow to convert.
-    data = [part.get("data") for part in cast(list[JsonObject], original.get("parts", []))]
+    parts = cast(list[JsonObject], original.get("parts", []))
+    data = [part.get("data") for part in parts]
     texts = list(map(_readable, message.parts, data))
+    original["parts"] = [*parts, *(to_json(file_part(replace(file, data=None))) for file in files)]
     for index, value in enumerate(data):
         if isinstance(value, dict) and "request_id" in value:
-            return Incoming("\n".join(texts), original, value, "\n".join(texts[:index] + texts[index + 1 :]))
-    return Incoming("\n".join(texts), original)
+            beside = "\n".join(texts[:index] + texts[index + 1 :])
+            return Incoming("\n".join(texts), original, value, beside, tuple(files))
+    return Incoming("\n".join(texts), original, files=tuple(files))
 
 
 def text_of(parts: Iterable[a2a.Part], separator: str = "\n") -> str:
@@ -105,8 +156,9 @@ def text_of(parts: Iterable[a2a.Part], separator: str = "\n") -> str:
 def _readable(part: a2a.Part, data: JsonValue) -> str:
     if part.HasField("data"):
         return json.dumps(data, ensure_ascii=False)
-    if part.HasField("raw") or part.HasField("url"):
-        return f"[file: {' '.join(filter(None, [part.filename, part.media_type, part.url]))}]"
+    if is_file(part):
+        link = "" if stored_id(part) else part.url  # Only its own caller could open a stored one.
+        return f"[file: {' '.join(filter(None, [part.filename, part.media_type, link]))}]"
     return part.text
 
 
@@ -131,16 +183,23 @@ def _whole_numbers(value: JsonValue) -> JsonValue:
             return value
 
 
-def _answer(text: str) -> a2a.Artifact:
-    return a2a.Artifact(artifact_id="answer", name="answer", parts=[a2a.Part(text=text)])
+def _answer(text: str, *, is_data: bool) -> a2a.Artifact:
+    part = data_part(json.loads(text)) if is_data else a2a.Part(text=text)
+    return a2a.Artifact(artifact_id="answer", name="answer", parts=[part])
+
+
+def _artifact(url: str, task: Task, file: Attachment) -> a2a.Artifact:
+    part = file_part(file, file_url(url, task.id, file.id))
+    return a2a.Artifact(artifact_id=file.id, name=file.name, parts=[part])
 
 
 def _status(task_id: str, context_id: str, status: Status) -> a2a.TaskStatus:
     wire = a2a.TaskStatus(state=_STATES[status.state])
     wire.timestamp.FromMicroseconds(round(status.at * 1_000_000))
     if status.text:
-        data = [dump(REQUEST, status.request)] if status.request else []
+        data: list[JsonValue] = [dump(REQUEST, status.request)] if status.request else []
         data += [dump(WAITING, status.waiting)] if status.waiting else []
+        data += [json.loads(status.text)] if status.is_data else []
         wire.message.CopyFrom(
             a2a.Message(
                 message_id=f"{task_id}-{status.seq}",
@@ -153,15 +212,19 @@ def _status(task_id: str, context_id: str, status: Status) -> a2a.TaskStatus:
     return wire
 
 
-def _spoken(task: Task, event: Event) -> a2a.Message | None:
+def _spoken(url: str, task: Task, event: Event) -> a2a.Message | None:
     match event:
         case MessageReceived():
-            return ParseDict(
+            message = ParseDict(
                 {**event.message, "taskId": task.id, "contextId": task.context_id}, a2a.Message()
             )
+            for part in message.parts:
+                if file_id := stored_id(part):
+                    part.url = file_url(url, task.id, file_id)
+            return message
         case StatusChanged():
             return _status(task.id, task.context_id, event.status).message
-        case TextStreamed():
+        case TextStreamed() | FileAdded():
             return None
 
 

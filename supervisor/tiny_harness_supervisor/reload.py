@@ -118,7 +118,11 @@ def _queue(settings: Settings) -> tuple[str, str]:
 
 def _python_objects(settings: Settings) -> list[str]:
     factories = (entry.model and entry.model.factory for entry in (settings, *settings.fallback))
-    return [*settings.tools.python, *filter(None, factories), *_functions_of_a_call(settings)]
+    return [
+        *settings.tools.python,
+        *filter(None, [*factories, settings.agent.output]),
+        *_functions_of_a_call(settings),
+    ]
 
 
 def _functions_of_a_call(settings: Settings) -> list[str]:
@@ -134,5 +138,6 @@ def _version(settings: Settings) -> object:
     places = (name.rpartition(":")[0] for name in _python_objects(settings))
     files = [Path(place) for place in places if place.endswith(".py")]
     files += [file for folder in settings.plugins for glob in _PLUGIN_FILES for file in folder.glob(glob)]
+    files += [Path(settings.agent.output)] if settings.agent.output else []  # It may be a schema's file.
     contents = {file: file.read_bytes() for file in files if file.is_file()}
     return settings.model_dump(), settings.instructions, settings.secrets(), contents

@@ -48,7 +48,7 @@ async def test_server_everything(start):
     assert set(outcomes) == {"ok"}
     assert echo == "Echo: Zoë 📦"
     assert json.loads(weather).keys() == {"temperature", "conditions", "humidity"}
-    assert "image content, which cannot be shown" in image and len(image) < 300
+    assert "also returned image content" in image and len(image) < 300
     assert "Resource 2: This is a base64 blob" in blob
     assert "](demo://" in links
     assert "simulate-research-query" not in [spec.name for spec in model.requests[0].tools]
@@ -71,7 +71,7 @@ async def test_server_filesystem(start, tmp_path):
     written, note, png, pdf, absent = await results_of(agent, model)
     assert (written[0], note) == ("ok", ("ok", "Leave it at the door."))
     for outcome, text in (png, pdf):
-        assert outcome == "ok" and "cannot be shown" in text
+        assert outcome == "ok" and "also returned" in text
         assert b64encode(picture).decode()[:40] not in text
     assert absent[0] == "error" and "ENOENT" in absent[1]
 

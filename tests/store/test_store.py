@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tests.support.stores import incoming, submit, take_reply
+from tiny_harness.store.files import UnknownFile
 from tiny_harness.store.queries import Filter
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import open_store
@@ -11,6 +12,7 @@ from tiny_harness.store.tables import micros
 from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task import progress
 from tiny_harness.task.delegation import DelegationRecord
+from tiny_harness.task.files import Attachment, File
 from tiny_harness.task.messages import receive
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import State
@@ -54,7 +56,7 @@ async def test_changes_at_once_are_all_kept_and_a_repeated_one_counts_once(store
         return each.change(task.id, lambda t: receive(t, incoming(text)), reporter="alice", message_id=text)
 
     await asyncio.gather(*(follow_up(each, str(n)) for n in range(10) for each in (store, twin)))
-    assert sorted((await store.get(task.id)).inbox) == [*"0123456789", "first"]
+    assert sorted(each.text for each in (await store.get(task.id)).inbox) == [*"0123456789", "first"]
     assert [event.seq for event in await store.queries.events(task.id, after=0)] == [*range(1, 12)]
 
 
@@ -235,3 +237,19 @@ async def test_a_reader_is_woken_by_commits_and_purges_made_elsewhere(store, twi
         assert watch.version == done.version
         await twin.upkeep.purge(task.id)
         await watch.until(lambda: watch.purged)
+
+
+async def test_a_file_is_kept_in_pieces_and_goes_with_its_task(store, twin):
+    data = bytes(range(256)) * 5000
+    task = await submit(store)
+    [file] = await store.files.put(task.id, [Attachment.of(File("a.bin", data))])
+    assert await twin.files.of_conversation(task, 0) == []
+    for _ in range(2):
+        await store.change(task.id, lambda task: task.attach([file]))
+    await store.files.delete_unclaimed()
+
+    [stored] = await twin.files.of_conversation(task, 0)
+    assert (stored.file, await twin.files.read(stored)) == (file, data)
+    await store.upkeep.purge(task.id)
+    with pytest.raises(UnknownFile):
+        await twin.files.read(stored)

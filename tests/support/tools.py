@@ -22,7 +22,7 @@ async def use_tool(toolbox, tool_name, /, **arguments):
     checked = parse_arguments(json.dumps(arguments), tool.parameters)
     use = ToolUse(tool.name, checked, "task-1", "context-1", "alice", "key-1")
     await toolbox.vet(use)
-    return await toolbox.run(tool, use)
+    return (await toolbox.run(tool, use)).text
 
 
 def offered(toolbox):

@@ -201,7 +201,7 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def nothing_that_was_said_is_lost(self):
         read = [entry for _, entry in sorted(self.entries.items()) if isinstance(entry, UserMessage)]
-        assert [each.text for each in read if each.text != progress.GO_ON] + self.task.inbox == self.unread
+        assert [each.text for each in (*read, *self.task.inbox) if each.text != progress.GO_ON] == self.unread
         assert self.task.state is not State.COMPLETED or not self.task.inbox
         statuses = [event.status for event in self.events if event.kind == "status"]
         history = iter(status.text for status in statuses if status.spoken or status.state.settled)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from tiny_harness.agent.answer_type import AnswerType
 from tiny_harness.agent.commands import Commands
 from tiny_harness.agent.models.lineup import Lineup
 from tiny_harness.agent.tools.toolbox import Toolbox
@@ -28,6 +29,7 @@ class Agent:
     models: Lineup
     toolbox: Toolbox
     commands: Commands
+    answer_type: AnswerType | None
     peers: Mapping[str, Peer]
     """By the name of the tool that asks them."""
     takes_pushes: Callable[[], bool]

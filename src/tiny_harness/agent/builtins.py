@@ -1,7 +1,9 @@
 """The tools that act on the task itself, as the model sees them."""
 
 from tiny_harness.agent.models.protocol import ToolSpec
+from tiny_harness.agent.tools.portable import portable_schema
 from tiny_harness.config import Settings
+from tiny_harness.task.files import FILE_SCHEMA, MAX_FILES
 from tiny_harness.task.transcript import JsonObject
 
 
@@ -49,10 +51,22 @@ SLEEP = ToolSpec(
     ),
 )
 
+_REQUEST: JsonObject = {
+    "type": "string",
+    "minLength": 1,
+    "description": "The whole request. It cannot see this chat.",
+}
 ASK_PEER_PARAMETERS = _object(
-    ["request"],
-    request={"type": "string", "minLength": 1, "description": "The whole request. It cannot see this chat."},
+    ["request"], request=_REQUEST, files={"type": "array", "items": {**FILE_SCHEMA}, "maxItems": MAX_FILES}
 )
+_SHOWN_WITH_FILES, _SHOWN_WITHOUT = (
+    portable_schema(ASK_PEER_PARAMETERS),
+    _object(["request"], request=_REQUEST),
+)
+
+
+def ask_peer(name: str, description: str, *, has_files: bool) -> ToolSpec:
+    return ToolSpec(name, description, _SHOWN_WITH_FILES if has_files else _SHOWN_WITHOUT)
 
 
 def builtin_tools(settings: Settings) -> list[ToolSpec]:

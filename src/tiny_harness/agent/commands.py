@@ -55,7 +55,7 @@ class Commands:
 
     async def run(self, task: Task, chosen: Conversation) -> str:
         """Answer the first message in the inbox. A choice changes `chosen`: store it."""
-        name, *rest = task.inbox[0].split(maxsplit=1)
+        name, *rest = task.inbox[0].text.split(maxsplit=1)
         argument = "".join(rest).strip()
         if command := self._own.get(name):
             call = CommandCall(argument, task.reporter or None, task.context_id, copy.deepcopy(task.user))

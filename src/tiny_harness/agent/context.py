@@ -4,12 +4,15 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 
+from tiny_harness.agent.models.files import MAX_TEXT_BYTES, files_of, is_readable
 from tiny_harness.agent.models.protocol import ModelRequest
 from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import Entry, Message, Reply, Summary, ToolResult, UserMessage
 
 BYTES_PER_TOKEN = 3.5
+_FILE_TOKENS = 1600
+"""A guess for an image or a PDF, until the provider has counted it."""
 
 
 class Context:
@@ -105,19 +108,24 @@ def _preamble_tokens(request: ModelRequest) -> float:
 
 
 def tokens(message: Message) -> float:
-    return len(render(message).encode()) / BYTES_PER_TOKEN
+    of_files = sum(
+        min(file.size, MAX_TEXT_BYTES) / BYTES_PER_TOKEN if file.is_text else _FILE_TOKENS
+        for file in filter(is_readable, files_of(message))
+    )
+    return len(render(message).encode()) / BYTES_PER_TOKEN + of_files
 
 
 def render(message: Message) -> str:
+    labels = "".join(f"\n{file.label}" for file in files_of(message))
     match message:
         case UserMessage():
-            return f"User: {message.text}"
+            return f"User: {message.text}{labels}"
         case Reply():
             return "\n".join(
                 [f"Assistant: {message.text}", *(f"Calls {c.name}({c.arguments})" for c in message.calls)]
             )
         case ToolResult():
-            return f"Result of {message.name} ({message.outcome}): {message.text}"
+            return f"Result of {message.name} ({message.outcome}): {message.text}{labels}"
 
 
 def _messages(entries: Mapping[int, Entry]) -> list[Message]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from tiny_harness.agent.models.files import files_of
 from tiny_harness.agent.tools.results import capped
 from tiny_harness.task.transcript import JsonObject, Message, Reply, ToolResult, UserMessage
 from tiny_harness.telemetry.spans import MAX_CONTENT
@@ -26,7 +27,7 @@ def as_json(messages: Sequence[Message]) -> str:
 def _as_parts(message: Message, room: int) -> JsonObject:
     if isinstance(message, Reply):
         room //= len(message.calls) + 1
-    text = capped(message.text, room)
+    text = capped("\n".join([message.text, *(file.label for file in files_of(message))]), room)
     if isinstance(message, ToolResult):
         result: JsonObject = {"type": "tool_call_response", "id": message.call_id, "response": text}
         return {"role": "tool", "parts": [result]}

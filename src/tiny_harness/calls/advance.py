@@ -1,6 +1,7 @@
 """Take one call as far as it can go: hand it to its kind, and store what that returns."""
 
 import time
+from dataclasses import replace
 
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, SLEEP, UPDATE_PLAN
@@ -34,6 +35,9 @@ async def advance(attempt: Attempt, number: int) -> None:
         step = await _by_kind(call)
     else:
         step = await (withdraw(call) if call.record.delegation else settle_after_end(call))
+    if isinstance(step, Done) and (files := step.files):
+        stored = await attempt.insist(lambda: call.agent.store.files.put(call.task.id, files))
+        step = replace(step, files=stored)
     try:
         await _store(call, step, news_seen)
     except Overtaken:
@@ -125,7 +129,7 @@ async def _finish(call: CallContext, done: Done) -> None:
             return
         if done.also:
             done.also(task)
-        progress.finish_call(task, call.number, done.outcome, done.text)
+        progress.finish_call(task, call.number, done.outcome, done.text, done.files)
 
     before = call.record
     await call.change(finish)
@@ -138,12 +142,12 @@ async def _finish(call: CallContext, done: Done) -> None:
 async def _report_late(call: CallContext, step: Next | None) -> None:
     """Whoever overtook us needs to know of a tool's success, and that a try of ours is over."""
     store = call.agent.store
-    result = step.text if isinstance(step, Done) and step.outcome == "ok" and not step.also else None
+    result = step if isinstance(step, Done) and step.outcome == "ok" and not step.also else None
 
     def report(task: Task) -> None:
         record = task.calls[call.number]
         if result is not None:
-            progress.take_late_result(task, call.number, result)
+            progress.take_late_result(task, call.number, result.text, result.files)
         elif record.is_open and record.maker == store.owners.own_id:
             record.maker = None
         else:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolUse
-from tiny_harness.calls.context import CallContext, Wait
+from tiny_harness.calls.context import CallContext, Done, Wait
+from tiny_harness.calls.files import success
 from tiny_harness.concurrency import racing
 from tiny_harness.task.outside import Check
 from tiny_harness.task.task import Task
@@ -28,7 +29,7 @@ _LOOK_SECONDS = 5
 class Finding:
     happened: bool | None
     """None if nobody can tell."""
-    result: str = ""
+    result: Done = field(default_factory=lambda: Done("ok"))
 
 
 async def find_out(
@@ -43,7 +44,11 @@ async def find_out(
         with suppress(OutcomeUnknown):
             async with agent.toolbox.thread_slots.one_for(call.task.user_id):
                 result = await agent.toolbox.check(check, use)
-            return Finding(False) if result is None else Finding(True, call.untrusted(result))
+            return (
+                Finding(False)
+                if result is None
+                else Finding(True, await success(call.untrusted(result.text), result))
+            )
         failures = (call.record.check or Check()).failures + 1
         seconds = agent.retry_delay(failures)
         finding = Finding(None) if seconds is None else Wait(seconds)

@@ -6,8 +6,9 @@ brings the next check.
 """
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import cast
 
 import anyio
@@ -17,13 +18,16 @@ from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 
 from tiny_harness import wire
 from tiny_harness.calls.child_checks import after_answer, after_failure, has_stood_still
+from tiny_harness.calls.child_files import collect
 from tiny_harness.calls.child_push import register_push, remove_push
 from tiny_harness.calls.child_search import find_child
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
+from tiny_harness.calls.files import with_bytes
 from tiny_harness.concurrency import racing
 from tiny_harness.peers.child import ChildTask
 from tiny_harness.peers.errors import PeerError, Unreadable
 from tiny_harness.peers.peer import Peer
+from tiny_harness.store.files import StoredFile
 from tiny_harness.task import progress
 from tiny_harness.task.budget import Share
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
@@ -60,13 +64,13 @@ class ChildClient:
         peer.parked.leave(call.id)
         peer.unanswered.leave(call.id)
 
-    async def advance(self, text: str) -> Next:
+    async def advance(self, request: Sequence[a2a.Part]) -> Next:
         """Raises PeerError only if no child is known."""
         call, child, peer = self._call, self._child, self._peer
         try:
             if child.task.id or (call.record.interrupted and await self._find_child()):
                 await self._refresh()
-            elif not await self._open(text):
+            elif not await self._open(request):
                 return Wait(0)
             if not (child.ended or call.task.state.terminal):
                 await self._pass_responses_down()
@@ -80,8 +84,10 @@ class ChildClient:
                 # The limit on subscriptions already bounds what they cost, so the next one follows at once.
                 wait = await after_answer(call, peer)
                 return Wait(0) if self._was_following else wait
+            files, note = await collect(peer, child.task)
             await remove_push(call, peer, child.task.id)
-            return self._result()
+            done = self._result()
+            return replace(done, text=done.text + note, files=files)
         except (Unreadable, ValueError) as error:
             text = f"{peer.id} may have done the work, but its answer is unreadable: {error}."
             return Done("unknown", call.untrusted(text))
@@ -135,19 +141,19 @@ class ChildClient:
 
     # Starting the child.
 
-    async def _open(self, text: str) -> bool:
+    async def _open(self, request: Sequence[a2a.Part]) -> bool:
         """False if a stop or the task's end came before the peer's acknowledgement."""
         try:
-            return await self._start_child(text)
+            return await self._start_child(request)
         except PeerError as error:
             if not (isinstance(error.answer, InvalidParamsError) and self._record.context_id):
                 raise
             await self._call.change(
                 lambda task: task.call(self._call.number).under_way.leave_context_to_peer()
             )
-            return await self._start_child(text)
+            return await self._start_child(request)
 
-    async def _start_child(self, text: str) -> bool:
+    async def _start_child(self, request: Sequence[a2a.Part]) -> bool:
         task = self._call.task
         batch = f"{task.id}.{task.first_call}" if len(task.step_calls) > 1 else None
         share = self._record.share or Share(task.budget.tokens_left(task.usage.total))
@@ -158,7 +164,7 @@ class ChildClient:
         message = a2a.Message(
             message_id=self._call.id,
             context_id=self._record.context_id,
-            parts=[a2a.Part(text=text)],
+            parts=request,
             metadata=metadata,
         )
         async with await self._send(message, streaming=self._peer.entry.updates != "off") as events:
@@ -218,10 +224,10 @@ class ChildClient:
             return
         # Our own agents move on before they answer. Others may show the old request a while longer.
         may_still_show = None if child.request else next(iter(child.requests), None)
+        files = [await with_bytes(call, StoredFile(call.task.id, file)) for file in response.files or ()]
+        parts = [*child.reply([*self._record.held, response]), *map(wire.file_part, files)]
         try:
-            await self._tell(
-                f"{call.id}.{self._record.responses}", child.reply([*self._record.held, response])
-            )
+            await self._tell(f"{call.id}.{self._record.responses}", parts)
         except PeerError as error:
             if not error.is_final or isinstance(error.answer, TaskNotFoundError):
                 raise

@@ -11,6 +11,7 @@ from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.store.store import Edit
 from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.requests import Request
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject, Outcome
@@ -23,6 +24,7 @@ class Done:
     text: str = ""
     also: Edit | None = None
     """A change that goes into the same commit."""
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import time
 
+from tiny_harness.agent.tools.returned import Returned
 from tiny_harness.agent.tools.tool import Tool
 from tiny_harness.calls.context import CallContext, Done, Park
 from tiny_harness.task.outside import Callback
@@ -37,7 +38,8 @@ async def resume(call: CallContext, callback: Callback, arguments: JsonObject) -
     record = call.record
     if callback.is_answered:
         use = call.use(record.tool, arguments | record.bound, record.key)
-        return Done("ok", call.untrusted(await call.agent.toolbox.screen(use, callback.answer)))
+        screened = await call.agent.toolbox.screen(use, Returned(callback.answer))
+        return Done("ok", call.untrusted(screened.text))
     if not callback.has_expired:
         return wait_for_answer(call, callback, callback.receipt or None)
     receipt = (

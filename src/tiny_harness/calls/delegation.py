@@ -5,7 +5,12 @@ from collections.abc import AsyncGenerator, Collection
 from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
+from a2a import types as a2a
+
+from tiny_harness import wire
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
+from tiny_harness.agent.tools.arguments import named_files
+from tiny_harness.calls import files
 from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
@@ -31,11 +36,15 @@ _WITHDRAW_SECONDS = 3600
 
 
 async def delegate(call: CallContext, peer: Peer, arguments: JsonObject) -> Next:
+    # They are loaded only while the child may still have to be started.
+    is_needed = "files" in arguments and not call.record.sub_task
+    attached = await files.load(call, named_files(arguments, ASK_PEER_PARAMETERS) if is_needed else ())
+    request = [a2a.Part(text=str(arguments["request"])), *map(wire.file_part, attached)]
     try:
         untried = not (call.record.in_doubt or call.record.sub_task)
         if untried and (held := await _begin(call, peer, arguments)):
             return held
-        return await ChildClient(call, peer).advance(str(arguments["request"]))
+        return await ChildClient(call, peer).advance(request)
     except PeerError as error:
         return await _after_failed_send(call, peer, error)
 

@@ -1,11 +1,12 @@
 """What becomes of a tool call that may have taken effect, by what its check finds."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from tiny_harness.agent.tools import binding
 from tiny_harness.agent.tools.arguments import read_arguments
 from tiny_harness.agent.tools.tool import Tool, ToolError, ToolUse
-from tiny_harness.calls import deferred
+from tiny_harness.calls import deferred, files
 from tiny_harness.calls.check import Finding, find_out, has_stopped
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
 from tiny_harness.task.task import Task
@@ -18,17 +19,15 @@ async def resolve(call: CallContext, tool: Tool) -> Next:
         return finding
     if (happened := finding.happened) is None:
         return give_up(call, "")
-    if happened and not record.callback:
-        return Done(
-            "ok", finding.result, also=lambda task: task.call(call.number).resolve_doubt(happened=True)
-        )
 
     def note(task: Task) -> None:
         stored = task.call(call.number)
         stored.resolve_doubt(happened=happened)
         if happened and stored.callback:
-            stored.callback.receipt = finding.result
+            stored.callback.receipt = finding.result.text
 
+    if happened and not record.callback:
+        return replace(finding.result, also=note)
     if happened or record.failures < call.agent.settings.retries.default.maximum_attempts:
         await call.change(note)
         return Wait(0)  # It now waits for its callback, or is made again with its key and its approval.
@@ -49,7 +48,7 @@ async def settle_after_end(call: CallContext) -> Wait | None:
             finding = await _find_out(call, tool)
     if isinstance(finding, Wait):
         return finding
-    happened, result = finding.happened, finding.result
+    happened, result = finding.happened, finding.result.text
 
     def close(task: Task) -> None:
         record = task.call(call.number)
@@ -69,11 +68,12 @@ async def has_stopped_here(call: CallContext) -> bool:
 
 
 async def _find_out(call: CallContext, tool: Tool) -> Finding | Wait:
-    return await find_out(call, tool, tool.check, _use_of(call, tool)) if tool.check else Finding(None)
+    return await find_out(call, tool, tool.check, await _use_of(call, tool)) if tool.check else Finding(None)
 
 
-def _use_of(call: CallContext, tool: Tool) -> ToolUse:
+async def _use_of(call: CallContext, tool: Tool) -> ToolUse:
     """As the tool was given it."""
     record, url = call.record, deferred.url_of(call, call.record.callback)
     own, _ = binding.with_user(tool, read_arguments(record.arguments), call.task.user)
-    return call.use(tool.name, binding.with_call(tool, own | record.bound, record.key, url), record.key, url)
+    use = call.use(tool.name, binding.with_call(tool, own | record.bound, record.key, url), record.key, url)
+    return replace(use, files=await files.for_tool(call, tool, use.arguments))

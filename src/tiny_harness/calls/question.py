@@ -11,4 +11,4 @@ def ask_participant(call: CallContext, arguments: JsonObject) -> Ask | Done:
     choices = tuple(map(str, options)) if isinstance(options, list) else ()
     request = Request("question", call.task.agent, question, request_id(call, question), choices)
     response = response_to(call, request)
-    return Done("ok", response.text) if response else Ask(request)
+    return Done("ok", response.text, files=response.files or ()) if response else Ask(request)

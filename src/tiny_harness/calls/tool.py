@@ -2,10 +2,11 @@
 
 import json
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 from tiny_harness.agent.tools import binding
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
-from tiny_harness.calls import deferred, doubt
+from tiny_harness.agent.tools.tool import BadResult, OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
+from tiny_harness.calls import deferred, doubt, files
 from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.check import has_stopped
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
@@ -46,6 +47,7 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         doubts = Doubts()
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
     use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
+    use = replace(use, files=await files.for_tool(call, tool, use.arguments))
     await call.agent.toolbox.vet(use)
     proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {})
     if held := await require_approval(call, proposal, tool.rules, doubts):
@@ -62,6 +64,9 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
 
 
 async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
+    def note_effect(task: Task) -> None:
+        task.call(call.number).had_effect = True
+
     with call.agent.tracing.tool_call(
         call.task.trace,
         name=tool.name,
@@ -74,8 +79,10 @@ async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
             by = record.responder.id if record.responder else ""
             span.approved(record.request.request_id, by, edited=record.edited is not None)
         try:
-            text = await call.agent.toolbox.run(tool, use)
-            done = Done("ok", text if tool.trusted else call.untrusted(text))
+            result = await call.agent.toolbox.run(tool, use)
+            done = await files.success(result.text if tool.trusted else call.untrusted(result.text), result)
+        except BadResult as error:
+            done = Done("error", str(error), also=None if tool.idempotent else note_effect)
         except ToolError as error:
             unknown = isinstance(error, OutcomeUnknown)
             done = Done("unknown" if unknown else "error", call.untrusted(str(error)))

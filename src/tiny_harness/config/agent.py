@@ -17,7 +17,9 @@ from tiny_harness.config.values import (
     FilePath,
     Flag,
     Headers,
+    MediaTypes,
     ObjectName,
+    ObjectOrSchema,
     Seconds,
     Text,
     Url,
@@ -36,6 +38,10 @@ class AgentSettings(Section):
     """The system prompt."""
     instructions_file: FilePath | None = None
     """A UTF-8 file that holds the system prompt, in place of `instructions`."""
+    accepts: tuple[MediaTypes, ...] = ()
+    """The media types of the files that a message may hold, such as `image/*`."""
+    output: ObjectOrSchema | None = None
+    """The shape of the answer: a type that pydantic reads, as `file.py:Name`, or a JSON Schema file."""
 
     _prompt: str = PrivateAttr("")
 

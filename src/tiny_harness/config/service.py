@@ -30,7 +30,7 @@ class ServerSettings(Section):
     base_url: BaseUrl | None = None
     """The agent's public URL, for its card and for pushes. By default it is made from `bind`."""
     max_request_bytes: Count = 1024 * 1024
-    """A larger request is refused."""
+    """A larger request is refused. Unless this is set, the files of `[agent] accepts` may make it 32 MiB."""
     rate_limit_per_minute: Count = 600
     """The most requests a minute from one user, or from one address when there is no participant."""
     rate_limit_exempt: tuple[Text, ...] = ()

@@ -64,6 +64,7 @@ from tiny_harness.errors import ConfigError
 _NO_MODEL = (
     'has no model. Add [openai] or [anthropic] with model = "NAME", or [model] with a factory or a name.'
 )
+_UPLOAD_BYTES = 32 * 1024 * 1024
 # What the manuals of local model servers tell their users to export.
 _PLACEHOLDER_KEYS = ("none", "empty", "dummy", "unused", "not-needed", "ollama", "lm-studio")
 _PASTED = (
@@ -209,6 +210,12 @@ class Settings(Section):
     @property
     def base_url(self) -> str:
         return self.server.base_url or local_url(self.server.bind)
+
+    @property
+    def max_upload_bytes(self) -> int:
+        """Of a request with its files."""
+        is_raised = self.agent.accepts and "max_request_bytes" not in self.server.model_fields_set
+        return _UPLOAD_BYTES if is_raised else self.server.max_request_bytes
 
     @property
     def task_queue(self) -> str:

@@ -81,6 +81,14 @@ def _object_name(value: str, info: ValidationInfo) -> str:
     raise ValueError('must look like "file.py:name" or "package.module:name".')
 
 
+def _object_or_schema(value: str, info: ValidationInfo) -> str:
+    if value.lower().endswith(".json"):
+        return str(Origin.of(info).resolve(value))
+    if ":" not in value:
+        raise ValueError('must name a type, as "file.py:Name", or a JSON Schema file that ends in .json.')
+    return _object_name(value, info)
+
+
 def _url(value: str) -> str:
     try:
         url = HttpUrl(value)
@@ -152,6 +160,9 @@ _source = _matching(
     r"user\.id|user\.claims\..+|idempotency_key|callback_url",
     'must be "user.id", "user.claims.NAME", "idempotency_key" or "callback_url".',
 )
+_media_types = _matching(
+    r"\*/\*|[a-z0-9][\w.+-]*/[\w.+*-]+", 'must be a media type, such as "image/*" or "application/pdf".'
+)
 # Twenty letters and digits in a row are a key, not a word of a variable's name.
 _variable = _matching(
     r"(?!\w*[A-Za-z0-9]{20})[A-Za-z_][A-Za-z0-9_]{0,127}",
@@ -189,4 +200,6 @@ HeaderName = Annotated[str, AfterValidator(_header_name)]
 Headers = dict[HeaderName, Annotated[str, AfterValidator(_header_value)]]
 People = tuple[Annotated[str, AfterValidator(_person)], ...]
 ParticipantId = Annotated[str, AfterValidator(_participant_id)]
+MediaTypes = Annotated[str, AfterValidator(lambda text: text.lower()), AfterValidator(_media_types)]
+ObjectOrSchema = Annotated[str, AfterValidator(_object_or_schema)]
 BoundSource = Annotated[str, AfterValidator(_source)]

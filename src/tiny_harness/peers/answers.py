@@ -22,6 +22,9 @@ MAX_RESPONSE_BYTES = 16 * 1024 * 1024
 MAX_VALUES = 100_000
 """The SDK converts each JSON value in Python, and every agent of the process waits meanwhile."""
 
+AS_IT_IS = "tiny_harness.download"
+"""The extension of a request whose answer is a file."""
+
 _ENVELOPES = ("result", "task", "tasks", "statusUpdate", "status_update")
 
 
@@ -29,6 +32,8 @@ async def take_answer(response: httpx.Response, *, bounded: bool) -> None:
     """An httpx response hook. It also stops the redirects that must not be followed."""
     if response.headers.get("content-encoding", "identity") != "identity":
         raise Unreadable("the answer is compressed, which we did not ask for")
+    if AS_IT_IS in response.request.extensions:
+        return
     limit = MAX_CARD_BYTES if response.url.path.endswith(".json") else MAX_RESPONSE_BYTES
     body = _Capped(cast(httpx.AsyncByteStream, response.stream), limit if bounded else math.inf)
     is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")

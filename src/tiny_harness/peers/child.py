@@ -53,6 +53,8 @@ class ChildTask(RemoteTask):
     @property
     def answer(self) -> str:
         """The artifacts and the final message, with what they repeat of each other said once."""
+        if typed := self.typed_answer:
+            return typed
         artifacts, final = self.artifact_text.strip(), wire.text_of(spoken(self._status_parts)).strip()
         if final in artifacts or artifacts in final:
             return max(artifacts, final, key=len) or self.last_words
@@ -95,9 +97,9 @@ class ChildTask(RemoteTask):
         return None
 
     def reply(self, responses: Sequence[Response]) -> list[a2a.Part]:
-        """The message that gives these responses, one for each of `requests`."""
+        """The message that gives these responses, one for each of `requests`. Their files are not in it."""
         if request := self.request:
-            response = replace(responses[-1], request_id=request.request_id)
+            response = replace(responses[-1], request_id=request.request_id, files=None)
             return [wire.data_part(wire.dump(wire.RESPONSE, response))]
         if asked := adk.confirmations(self._status_parts):
             approved = {response.request_id for response in responses if response.approved}
@@ -105,9 +107,10 @@ class ChildTask(RemoteTask):
             return [each.answer(approved=request.request_id in approved) for each, request in pairs]
         with suppress(ParseError):
             parts = [ParseDict(part, a2a.Part()) for part in responses[-1].original_parts or ()]
+            parts = [part for part in parts if not (responses[-1].files and wire.is_file(part))]
             if parts and all(part.WhichOneof("content") in ("text", "data") for part in parts):
                 return parts
-        return [a2a.Part(text=responses[-1].text)]
+        return [a2a.Part(text=responses[-1].text)] if responses[-1].text else []
 
     def snapshot(self, request: Request | None) -> ChildSnapshot:
         """All of the child that the parent stores. Each piece has a bound."""

@@ -54,6 +54,11 @@ class Peer:
         return self.entry.url or registry.url_of(self.id)
 
     @property
+    def base_url(self) -> str:
+        """Where one of our own agents has its routes, if its entry names its card."""
+        return (self.url or "").removesuffix(AGENT_CARD_WELL_KNOWN_PATH).rstrip("/")
+
+    @property
     def is_told_the_user(self) -> bool:
         return self._sibling is not None if self.entry.share_user is None else self.entry.share_user
 

@@ -6,7 +6,7 @@ from itertools import chain, groupby
 from a2a import types as a2a
 
 from tiny_harness import wire
-from tiny_harness.task.details import TIMELINE, TIMELINE_KEY
+from tiny_harness.task.details import TASK_KEY, TIMELINE, TIMELINE_KEY
 from tiny_harness.task.requests import Request
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.waiting import Waiting
@@ -68,11 +68,19 @@ class RemoteTask:
     @property
     def artifact_text(self) -> str:
         """Its calls of its own tools are left out, unless they are all that it has to show."""
+        artifacts = [a for a in self.task.artifacts if not (len(a.parts) == 1 and wire.stored_id(a.parts[0]))]
         for tool_traffic in (False, True):
-            texts = (_joined(spoken(a.parts, tool_traffic=tool_traffic)) for a in self.task.artifacts)
+            texts = (_joined(spoken(a.parts, tool_traffic=tool_traffic)) for a in artifacts)
             if text := "\n".join(filter(None, texts)):
                 return text
         return ""
+
+    @property
+    def typed_answer(self) -> str | None:
+        """The JSON of one of our agents' typed answers, as it was written. A data part loses its order."""
+        parts = self.task.status.message.parts
+        is_ours = self.state == "COMPLETED" and TASK_KEY in self.task.metadata.fields
+        return parts[0].text if is_ours and len(parts) == 2 and parts[1].HasField("data") else None
 
     @property
     def last_words(self) -> str:

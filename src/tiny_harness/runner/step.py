@@ -3,18 +3,20 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import anyio
 
 from tiny_harness.agent import compaction
 from tiny_harness.agent.attempt import Attempt
-from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, builtin_tools
+from tiny_harness.agent.builtins import ask_peer, builtin_tools
 from tiny_harness.agent.context import Context, tokens
 from tiny_harness.agent.models.failures import Rejected
 from tiny_harness.agent.models.lineup import Candidate, OverBudget
-from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest, ToolSpec
+from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
 from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
 from tiny_harness.runner.model_call import call_model, limits_cost
+from tiny_harness.runner.prompt_files import with_files
 from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.store import Edit
 from tiny_harness.task import progress
@@ -118,31 +120,38 @@ class Steps:
             async with anyio.create_task_group() as group:  # Peers that are down are waited for together.
                 for peer in stale:
                     group.start_soon(peer.refresh_card)
-        peers = [ToolSpec(name, peer.description, ASK_PEER_PARAMETERS) for name, peer in agent.peers.items()]
-        notice = UNTRUSTED_NOTICE if peers or agent.toolbox.specs else ""
+        has_files = bool(agent.settings.agent.accepts or chosen.has_files)
+        peers = [ask_peer(name, peer.description, has_files=has_files) for name, peer in agent.peers.items()]
+        notice = UNTRUSTED_NOTICE if peers or agent.toolbox.specs or has_files else ""
+        shape = agent.answer_type and agent.answer_type.instructions
         return ModelRequest(
             instructions="\n\n".join(
-                filter(None, [agent.settings.instructions, agent.toolbox.instructions, notice])
+                filter(None, [agent.settings.instructions, agent.toolbox.instructions, notice, shape])
             ),
             messages=messages,
             tools=[*agent.toolbox.specs, *peers, *builtin_tools(agent.settings)],
             emit=_discard,
             model=chosen.model,
             effort=chosen.effort,
+            output_schema=agent.answer_type and agent.answer_type.schema,
         )
 
     async def _stream(self, task: Task, model: Candidate, request: ModelRequest) -> Edit | None:
         """None if the attempt was overtaken midway."""
         left, reply, has_spoken = task.budget.tokens_left(task.usage.total), None, False
+        answer_type, typed = self._agent.answer_type, None
         room = math.inf if left is None else left * _MOST_CHARACTERS_PER_TOKEN
 
         def emit(text: str) -> None:
             nonlocal room, has_spoken
             if (room := room - len(text)) < 0:
                 raise OverBudget(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
-            has_spoken = True
-            stream.write(text)
+            if not answer_type:  # A caller gets a typed answer only once it is valid.
+                has_spoken = True
+                stream.write(text)
 
+        if task.conversation.has_files:
+            request = replace(request, messages=await with_files(self._attempt, request.messages))
         try:
             async with self._agent.store.text.stream(task) as stream:
                 reply = await self._call_model(task, model, request, emit)
@@ -153,7 +162,11 @@ class Steps:
         is_no_answer = reply and (reply.stop == "refused" or not (reply.calls or reply.text.strip()))
         if reply and is_no_answer and (again := self._without_suspects(task)):
             return again
-        return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored)))
+        if reply and answer_type and not reply.calls and not (typed := await answer_type.read(reply.text)):
+            return lambda task: task.end(
+                State.FAILED, "The answer could not be validated. See the agent's log."
+            )
+        return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored), typed))
 
     async def _call_model(
         self, task: Task, model: Candidate, request: ModelRequest, write: Callable[[str], None]

@@ -76,6 +76,7 @@ class Conversations:
         latest = Task.model_validate_json(body)
         # An anonymous caller may go on only in a context whose id we made, which nobody can guess.
         if task.reporter != ANONYMOUS or latest.conversation.key == task.context_id:
+            latest.conversation.has_files |= task.conversation.has_files
             task.conversation, task.is_follow_up = latest.conversation, True
 
     async def latest(self, reporter: str, context_id: str) -> str | None:

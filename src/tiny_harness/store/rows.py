@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, select, update
 
+from tiny_harness.store import files
 from tiny_harness.store.statement import Statement, insert_into
 from tiny_harness.store.tables import approvals, calls, entries, events, micros, tasks, turns, webhooks
 from tiny_harness.task import details
@@ -113,6 +114,7 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
     _SAVE_CALLS.run(connection, [key | row for row in changed])
     ADD_EVENTS.run(connection, [key | event_row(event, message_key) for event in task.new_events])
     _ADD_ENTRIES.run(connection, [key | _entry_row(*placed) for placed in task.new_entries.items()])
+    files.attach(connection, task)
     if is_pushed(task):
         idle = (webhooks.c.agent == task.agent, webhooks.c.task == task.id, webhooks.c.due_at.is_(None))
         connection.execute(update(webhooks).where(*idle).values(due_at=micros(time.time())))

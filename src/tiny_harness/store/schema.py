@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 
 from tiny_harness.errors import HarnessError
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
 """Every revision in `migrations`, oldest first. With this list, most starts need not import Alembic."""
 VERSION_TABLE = "harness_version"
 

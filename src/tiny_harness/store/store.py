@@ -14,6 +14,7 @@ from tiny_harness.store.approvals import Approvals
 from tiny_harness.store.audit import Audit
 from tiny_harness.store.conversations import Conversations
 from tiny_harness.store.database import Database, open_database
+from tiny_harness.store.files import Files
 from tiny_harness.store.firings import in_the_way
 from tiny_harness.store.owners import Owners
 from tiny_harness.store.queries import Queries
@@ -58,7 +59,8 @@ class Store:
         self.audit = Audit(database, agent)
         self.spending = Spending(database, agent, is_kept=settings.budget.daily_cost_per_user is not None)
         self.owners = Owners(database, agent)
-        self.upkeep = Upkeep(database, agent)
+        self.files = Files(database, agent)
+        self.upkeep = Upkeep(database, agent, self.files)
 
     async def get(self, task_id: str, reporter: str | None = None, *, all_calls: bool = True) -> Task:
         """Raises UnknownTask, also if a `reporter` is given and the task is not theirs."""

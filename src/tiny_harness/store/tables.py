@@ -6,7 +6,19 @@ Times are microseconds since the epoch. A change here needs a migration.
 
 from typing import TypedDict
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, TextClause, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TextClause,
+    text,
+)
 
 metadata = MetaData()
 
@@ -210,4 +222,28 @@ spending = Table(
     Column("day", Integer, primary_key=True, autoincrement=False),  # Since the epoch, in UTC.
     Column("nanodollars", BigInteger, nullable=False),
     Index("harness_spending_by_day", "agent", "day"),
+)
+
+# The row comes before the file's bytes. It gets its conversation in the commit that gives the task the file.
+files = Table(
+    "harness_files",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    _key("file"),
+    Column("conversation", Text),
+    Column("first_call", Integer, nullable=False),  # The first of the task's calls that may name it.
+    Column("stored_at", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("harness_files_by_conversation", "agent", "conversation", "stored_at"),
+)
+
+file_pieces = Table(
+    "harness_file_pieces",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    _key("file"),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("data", LargeBinary, nullable=False),
 )

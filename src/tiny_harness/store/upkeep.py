@@ -8,6 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
+from tiny_harness.store.files import Files
 from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import agents, micros, tasks
 from tiny_harness.task.states import State
@@ -21,9 +22,9 @@ _CLEAR_MARK = Statement[None](
 
 
 class Upkeep:
-    def __init__(self, database: Database, agent: str) -> None:
+    def __init__(self, database: Database, agent: str, files: Files) -> None:
         self._database = database
-        self._agent = agent
+        self._agent, self._files = agent, files
 
     async def adopt(self, temporal: str) -> None:
         """Note where the workflows run, and count as stranded the tasks that may have none there.
@@ -75,6 +76,7 @@ class Upkeep:
         while expired := await self._database.read(lambda db: db.scalars(query.limit(_BATCH)).all()):
             for task_id in expired:
                 await self._erase(task_id)
+        await self._files.delete_unclaimed()
 
     async def purge(self, task_id: str) -> None:
         await self._erase(task_id)
@@ -90,6 +92,7 @@ class Upkeep:
         return None if at is None else at / 1e6
 
     async def _erase(self, task_id: str) -> None:
+        await self._files.delete_of(task_id)  # First, so that a crash leaves none without its task.
         with suppress(rows.UnknownTask):
             await self._database.write(
                 rows.lock_name(self._agent, task_id),

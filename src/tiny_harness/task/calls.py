@@ -44,6 +44,8 @@ class Call(BaseModel):
     """Of the tool and the arguments. It is set when the call first starts."""
     interrupted: bool = False
     """An earlier try may have taken effect."""
+    had_effect: bool = False
+    """The tool ran to its end, though the model is told of an error."""
     maker: str | None = None
     """The process that may still be making the last try."""
     check: Check | None = None
@@ -82,7 +84,7 @@ class Call(BaseModel):
     def in_doubt(self) -> bool:
         """Whether it may have taken effect without the model being told so."""
         ended_so = self.entry.outcome == "unknown" and self.entry.settled != "error"
-        return self.interrupted or self.state is CallState.RUNNING or ended_so
+        return self.interrupted or self.state is CallState.RUNNING or ended_so or self.had_effect
 
     @property
     def is_unknown(self) -> bool:

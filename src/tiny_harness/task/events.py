@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject
@@ -21,6 +22,8 @@ class Status:
     spoken: bool = False
     """The text is the agent's own words to the reporter, and not a note on its progress."""
     waiting: Waiting | None = None
+    is_data: bool = False
+    """The text is the JSON of a typed answer."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,20 @@ class TextStreamed:
     """False replaces all the text so far."""
     last: bool = False
     kind: Literal["text"] = "text"
+    is_data: bool = False
 
 
-Event = Annotated[MessageReceived | StatusChanged | TextStreamed, Field(discriminator="kind")]
+@dataclass(frozen=True)
+class FileAdded:
+    """To the task's artifacts."""
+
+    seq: int
+    file: Attachment
+    kind: Literal["file"] = "file"
+
+
+Update = StatusChanged | TextStreamed | FileAdded
+Event = Annotated[MessageReceived | Update, Field(discriminator="kind")]
 
 
 def in_history(event: Event) -> bool:

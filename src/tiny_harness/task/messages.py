@@ -7,6 +7,7 @@ from tiny_harness.task.events import MessageReceived
 from tiny_harness.task.requests import Incoming, Request, Verdict, contradicts, read_reply
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import UserMessage
 
 MAX_UNREAD = 20
 READING_SECONDS = 2
@@ -31,7 +32,8 @@ def receive(task: Task, message: Incoming) -> None:
         raise AlreadyDecided(verdict)
     if task.state.terminal:
         raise Overtaken
-    task.goal = task.goal or message.text[:1000]
+    task.goal = task.goal or (message.text or ", ".join(file.name for file in message.files))[:1000]
+    task.attach(message.files)
     task.new_events.append(MessageReceived(task.next_seq(), message.original))
     if request and verdict:
         task.show(request, f"{late} ")
@@ -42,7 +44,7 @@ def receive(task: Task, message: Incoming) -> None:
     elif verdict:
         task.say(late)
     elif len(task.inbox) < MAX_UNREAD:
-        task.inbox.append(message.text)
+        task.inbox.append(UserMessage(message.text, files=message.files))
         _wake_sleepers(task)
     else:
         raise InboxFull

@@ -4,12 +4,13 @@ A rule that makes it the model's turn also begins that step, so that the two sha
 """
 
 import time
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
 from tiny_harness.task.delegation import ChildSnapshot
+from tiny_harness.task.files import MAX_FILES, Attachment
 from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Conversation, Owner, Task
@@ -21,11 +22,22 @@ MAX_CALLS = 64
 """In one step."""
 _STALE_TIME_SECONDS = 300
 GO_ON = "[Your last turn was empty. Go on, or tell the user what was done.]"
+WRONG_SHAPE = (
+    "[Your answer does not fit the schema. Give the whole of it again, as JSON only. What is wrong:]"
+)
 _BAD_ENDINGS = {
     "cut_off": "The model's answer was cut off at its output limit (max_output_tokens).",
     "refused": "The model refused to answer.",
     "done": "The model's answer was empty.",
 }
+
+
+@dataclass(frozen=True)
+class TypedAnswer:
+    """What an agent with `[agent] output` makes of a reply's text: its JSON, or what is wrong with it."""
+
+    json: str = ""
+    problem: str = ""
 
 
 def claim(task: Task, owner_id: str, commands: Collection[str] = ()) -> None:
@@ -49,9 +61,9 @@ def begin_step(task: Task, commands: Collection[str] = ()) -> None:
     if task.state is State.SUBMITTED:
         task.move(State.WORKING)
     # A delegated request was written by a model, and commands are for people.
-    if task.transcript_length or task.budget.ancestors or task.inbox[0].split(maxsplit=1)[0] not in commands:
+    if task.transcript_length or task.budget.ancestors or not _is_command(task.inbox[0], commands):
         _tell_time(task)
-        task.record(*map(UserMessage, task.inbox))
+        task.record(*task.inbox)
         task.inbox = []
 
 
@@ -86,7 +98,7 @@ def take_command_output(task: Task, text: str, chosen: Conversation, commands: C
     begin_step(task, commands)
 
 
-def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
+def take_reply(task: Task, reply: Reply, streamed: str = "", typed: TypedAnswer | None = None) -> None:
     """`streamed` is the part of its text that is stored already."""
     task.steps += 1
     task.failures = task.compactions = 0
@@ -97,9 +109,9 @@ def take_reply(task: Task, reply: Reply, streamed: str = "") -> None:
         _open_calls(task, reply)
     elif reply.stop == "done" and reply.text.strip():
         task.record(reply)
-        _answer(task, reply.text, streamed)
+        _take_typed(task, typed) if typed else _answer(task, reply.text, streamed)
     elif reply.stop == "done" and task.call_count:
-        _take_silence(task, again=was_silent)
+        _take_silence(task, again=was_silent, needs_data=typed is not None)
     else:
         if reply.text.strip() or reply.stop == "refused":
             task.record(Reply(reply.text, usage=reply.usage, stop=reply.stop, source=reply.source))
@@ -126,20 +138,27 @@ def park(task: Task, number: int, waiting: Waiting) -> None:
     task.update_status()
 
 
-def finish_call(task: Task, number: int, outcome: Outcome, text: str) -> None:
-    task.resolve(task.call(number), outcome, text)
+def finish_call(
+    task: Task, number: int, outcome: Outcome, text: str, files: Sequence[Attachment] = ()
+) -> None:
+    call = task.call(number)
+    if not (call.response and call.response.files == files):  # The user's own are not handed back to them.
+        task.attach(files)
+        if not task.publish(files):
+            text += f"\n[The user does not get all these files: a task hands out at most {MAX_FILES}.]"
+    task.resolve(call, outcome, text, files)
     if not task.update_status():
         task.report()
     begin_step(task)
 
 
-def take_late_result(task: Task, number: int, text: str) -> None:
+def take_late_result(task: Task, number: int, text: str, files: Sequence[Attachment] = ()) -> None:
     """The success of a call whose attempt was overtaken. The task must have all its calls loaded."""
     call = task.calls[number]
     if call.entry.outcome:
         call.settle(text, "tool", happened=True)
     elif call.in_doubt and not call.callback:
-        finish_call(task, number, "ok", text)
+        finish_call(task, number, "ok", text, files)
         task.owe_wake()
     else:
         raise Overtaken
@@ -184,6 +203,10 @@ def pass_responses(task: Task, number: int, may_still_show: Request | None) -> N
         ask(task, number, None)
 
 
+def _is_command(message: UserMessage, commands: Collection[str]) -> bool:
+    return not message.files and message.text.split(maxsplit=1)[0] in commands
+
+
 def _tell_time(task: Task) -> None:
     """In the transcript and not in the instructions, so that all that came before stays cached."""
     told_at = task.told_time_at
@@ -205,12 +228,22 @@ def _answer(task: Task, text: str, streamed: str) -> None:
     task.move(State.COMPLETED, text)
 
 
-def _take_silence(task: Task, *, again: bool) -> None:
+def _take_typed(task: Task, typed: TypedAnswer) -> None:
+    if typed.problem and (spent := task.budget.exhausted(task.steps, task.usage.total)):
+        task.end(State.FAILED, f"{spent} Its last answer did not fit [agent] output: {typed.problem}")
+    elif typed.problem:
+        task.record(UserMessage(f"{WRONG_SHAPE}\n{typed.problem}"))
+    elif not task.inbox:
+        task.write(typed.json, append=False, last=True, is_data=True)
+        task.move(State.COMPLETED, typed.json, is_data=True)
+
+
+def _take_silence(task: Task, *, again: bool, needs_data: bool) -> None:
     """Some models say nothing more once their calls are made. A task that has paid must not fail for that."""
     if not (again or task.budget.exhausted(task.steps, task.usage)):
         task.was_silent = True
         task.record(UserMessage(GO_ON))
-    elif all(call.entry.outcome == "ok" for call in task.step_calls):
+    elif not needs_data and all(call.entry.outcome == "ok" for call in task.step_calls):
         task.record(reply := Reply("The model gave no answer, but its last calls succeeded."))
         _answer(task, reply.text, streamed="")
     else:

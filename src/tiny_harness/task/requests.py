@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.json_size import depth, punctuation
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.transcript import JsonObject
 
@@ -46,6 +47,7 @@ class Response:
     request_id: str | None = None
     original_parts: tuple[JsonObject, ...] | None = None
     """Of an answer that holds data. A peer that is not ours gets them unchanged."""
+    files: tuple[Attachment, ...] | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -64,6 +66,7 @@ class Incoming:
     """Its data, if that has a `request_id`."""
     beside: str = ""
     """What else it says, if it has such data."""
+    files: tuple[Attachment, ...] = ()
 
 
 def approval_text(tool: str, arguments: JsonObject) -> str:
@@ -92,6 +95,15 @@ def read_words(request: Request, text: str) -> Response | None:
 
 def read_reply(request: Request, message: Incoming) -> Response | None:
     """The response that a message gives. A no is easy to give, and a yes only with nothing added to it."""
+    response = _read_text_and_data(request, message)
+    if not message.files or (message.reply and message.reply["request_id"] != request.request_id):
+        return response
+    if request.type == "approval":
+        return response if response and not response.approved else None
+    return replace(response or Response(request_id=request.request_id), files=message.files)
+
+
+def _read_text_and_data(request: Request, message: Incoming) -> Response | None:
     if message.reply is None:
         return _with_data(read_words(request, message.text), _objects(message.original.get("parts")))
     if message.reply["request_id"] != request.request_id:

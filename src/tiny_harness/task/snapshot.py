@@ -7,7 +7,14 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from tiny_harness.json_size import weigh
-from tiny_harness.task.events import Event, MessageReceived, StatusChanged, TextStreamed, in_history
+from tiny_harness.task.events import (
+    Event,
+    FileAdded,
+    MessageReceived,
+    StatusChanged,
+    TextStreamed,
+    in_history,
+)
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 
@@ -22,6 +29,8 @@ class Snapshot(NamedTuple):
     """The answer so far."""
     weight: int
     has_details: bool = True
+    url: str = ""
+    """The agent's, under which the task's files are."""
 
     @classmethod
     def of(
@@ -46,7 +55,9 @@ class Snapshot(NamedTuple):
             text = "".join(
                 e.text for e in pieces if isinstance(e, TextStreamed) and 0 < task.text_from <= e.seq
             )
-        weight += len(text) + weigh(to_json([task.status, *(call.entry for call in task.calls.values())]))
+        weight += len(text) + weigh(
+            to_json([task.status, task.artifacts, *(call.entry for call in task.calls.values())])
+        )
         return cls(task, history[::-1], text, weight)
 
 
@@ -58,3 +69,5 @@ def _said(event: Event) -> object:
             return event.status
         case TextStreamed():
             return event.text
+        case FileAdded():
+            return event.file

@@ -13,20 +13,22 @@ calls, events and transcript entries that the rule produced. So each rule is ato
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.task.approvals import Audience
 from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
-from tiny_harness.task.events import Event, Status, StatusChanged, TextStreamed
+from tiny_harness.task.events import Event, FileAdded, Status, StatusChanged, TextStreamed
+from tiny_harness.task.files import MAX_FILES, Attachment
 from tiny_harness.task.model_calls import MAX_KEPT, ModelCall
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
-from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage
+from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage, UserMessage
 from tiny_harness.task.waiting import Waiting, moment
 from tiny_harness.telemetry.spans import TraceIds
 
@@ -44,6 +46,7 @@ class Conversation(BaseModel):
     """Of the peers that make their own context ids."""
     left_out: list[str] = Field(default_factory=list[str])
     """Failed tasks that the model will not read past."""
+    has_files: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ class Owner:
 
 def _named(reporter: str) -> Participant | None:
     return Participant(reporter) if reporter else None
+
+
+def _from_text(stored: object) -> object:
+    return UserMessage(stored) if isinstance(stored, str) else stored  # As release 0.1 kept it.
 
 
 class Task(BaseModel):
@@ -80,7 +87,9 @@ class Task(BaseModel):
     owner: Owner | None = None
     has_webhooks: bool = False
 
-    inbox: list[str] = Field(default_factory=list[str])
+    inbox: list[Annotated[UserMessage, BeforeValidator(_from_text)]] = Field(
+        default_factory=list[UserMessage]
+    )
     has_asked: bool = False
     replaced_at: float = 0
     """When the request that was shown last took the place of an earlier one."""
@@ -103,6 +112,8 @@ class Task(BaseModel):
     charged_usd: float = 0
     """How much of its cost has been counted against its user's daily limit."""
     plan: list[JsonObject] = Field(default_factory=list[JsonObject])
+    artifacts: list[Attachment] = Field(default_factory=list[Attachment])
+    """The files that its calls have returned."""
 
     call_count: int = 0
     first_call: int = 0
@@ -129,6 +140,7 @@ class Task(BaseModel):
     new_events: list[Event] = Field(default_factory=list[Event], exclude=True)
     new_entries: dict[int, Entry] = Field(default_factory=dict[int, Entry], exclude=True)
     """By position."""
+    new_files: list[Attachment] = Field(default_factory=list[Attachment], exclude=True)
 
     @property
     def state(self) -> State:
@@ -282,15 +294,16 @@ class Task(BaseModel):
         *,
         spoken: bool = False,
         waiting: Waiting | None = None,
+        is_data: bool = False,
     ) -> None:
         if state not in MOVES.get(self.state, ()):
             raise Overtaken
-        self.status = Status(self.next_seq(), time.time(), state, text, request, spoken, waiting)
+        self.status = Status(self.next_seq(), time.time(), state, text, request, spoken, waiting, is_data)
         self.new_events.append(StatusChanged(self.seq, self.status, {}))
 
-    def write(self, text: str, *, append: bool, last: bool = False) -> None:
+    def write(self, text: str, *, append: bool, last: bool = False, is_data: bool = False) -> None:
         """Add to the text of the answer, or replace it."""
-        self.new_events.append(TextStreamed(self.next_seq(), text, append, last))
+        self.new_events.append(TextStreamed(self.next_seq(), text, append, last, is_data=is_data))
         if not append:
             self.text_from = self.seq if text else 0
 
@@ -302,8 +315,31 @@ class Task(BaseModel):
         self.own_usage = sum((call.usage for call in made), self.own_usage)
         self.model_calls = [*self.model_calls, *made][-MAX_KEPT:]
 
-    def resolve(self, call: Call, outcome: Outcome, text: str, *, withdraw: bool = False) -> None:
-        self.new_entries[call.position] = call.finish(outcome, text, withdraw=withdraw)
+    def resolve(
+        self,
+        call: Call,
+        outcome: Outcome,
+        text: str,
+        files: Sequence[Attachment] = (),
+        *,
+        withdraw: bool = False,
+    ) -> None:
+        result = call.finish(outcome, text, withdraw=withdraw)
+        self.new_entries[call.position] = replace(result, files=tuple(files))
+
+    def attach(self, files: Sequence[Attachment]) -> None:
+        """Their bytes are stored already. From now on they are kept with the task, and can be named."""
+        self.new_files += files
+        self.conversation.has_files |= bool(files)
+
+    def publish(self, files: Sequence[Attachment]) -> bool:
+        """Make them artifacts. False if there was no room for all."""
+        known = {each.id for each in self.artifacts}
+        new = [*{each.id: each for each in files if not (each.is_private or each.id in known)}.values()]
+        for file in new[: MAX_FILES - len(known)]:
+            self.artifacts.append(file)
+            self.new_events.append(FileAdded(self.next_seq(), file))
+        return len(known) + len(new) <= MAX_FILES
 
     def owe_wake(self) -> None:
         """For a change that the runner did not make, so that the workflow has to be told of it."""

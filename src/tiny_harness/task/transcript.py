@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.task.files import Attachment
+
 JsonObject = dict[str, JsonValue]
 Outcome = Literal["ok", "error", "denied", "unknown"]
 
@@ -80,6 +82,7 @@ class Source:
 class UserMessage:
     text: str
     kind: Literal["user"] = "user"
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class ToolResult:
     text: str
     outcome: Outcome = "ok"
     kind: Literal["result"] = "result"
+    files: tuple[Attachment, ...] = ()
 
 
 Message = Annotated[UserMessage | Reply | ToolResult, Field(discriminator="kind")]

@@ -34,7 +34,7 @@ def build_card(settings: Settings, url: str) -> a2a.AgentCard:
             for binding, address in (("JSONRPC", f"{url}/"), ("HTTP+JSON", url))
         ],
         capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=True, extensions=[extension]),
-        default_input_modes=MEDIA_TYPES,
-        default_output_modes=MEDIA_TYPES,
+        default_input_modes=[*dict.fromkeys([*MEDIA_TYPES, *settings.agent.accepts])],
+        default_output_modes=["application/json" if settings.agent.output else "text/plain"],
         skills=skills or [general],
     )

@@ -25,6 +25,7 @@ from tiny_harness.web.limits import Caller, RateLimit, Refusal, Warnings, checke
 from tiny_harness.web.shares import share_of
 from tiny_harness.web.state import CONTEXT, AgentState, RequestContext
 from tiny_harness.web.transfer import Body, serve_timed
+from tiny_harness.web.uploads import SMALL_REQUEST, Uploads
 
 log = get_logger(__name__)
 
@@ -47,6 +48,7 @@ class Gate:
         self._limits = limits
         self._rate = RateLimit(settings.server.rate_limit_per_minute)
         self._max_bytes = settings.server.max_request_bytes if limits else math.inf
+        self._max_upload_bytes = settings.max_upload_bytes if limits else math.inf
         self._is_local = resolver is None and is_loopback(urlsplit(settings.base_url).hostname or "")
         self._warnings = Warnings()
 
@@ -94,7 +96,11 @@ class Gate:
         until_sent.enter_context(agent.listeners.serving(request.scope))
         if self._is_local:
             require_local_host(request)
-        body = Body(request, self._max_bytes)
+        takes_files = bool(self._settings.agent.accepts) and not is_callback
+        body, uploads = (
+            Body(request, self._max_upload_bytes if takes_files else self._max_bytes),
+            Uploads(self._max_bytes),
+        )
         # Whoever posts to a callback URL has no login here, and may send any kind of body.
         participant = None if is_callback else await self._identity.of(request, body)
         address = request.client.host if request.client else ""
@@ -111,10 +117,18 @@ class Gate:
             if limited and not is_trusted:  # A trusted agent calls for many, and only its body says for whom.
                 self._rate.count(caller)
             share = until_sent.enter_context(share_of(caller, limited=limited))
-            if (content := await body.read(on_growth=share.hold)) and not is_callback:
+            if takes_files:
+                await share.wait_for_room(body.declared_size)
+            size = len(await body.read(on_growth=share.hold))
+            if takes_files and size > min(SMALL_REQUEST, self._max_bytes):
+                async with share.turn():
+                    await body.rewrite(uploads.lift)
+                share.to_convert = len(await body.read())
+            if size and not is_callback:
                 await share.give_way()
-                share.hold(checked_weight(request, content))
-            return await _call(endpoint, request, body, RequestContext(agent, participant, share, count_user))
+                share.hold(checked_weight(request, await body.read()))
+            context = RequestContext(agent, participant, share, count_user, uploads)
+            return await _call(endpoint, request, body, context)
         except Refusal as refusal:
             if refusal.response.status_code == 429:
                 self._warnings.warn(f"the {caller.kind} {caller.name}", refusal.message)

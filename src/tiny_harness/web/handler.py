@@ -21,7 +21,7 @@ from tiny_harness.store.queries import Filter
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.tables import micros
 from tiny_harness.store.webhooks import MAX_WEBHOOKS, TooManyWebhooks, Webhook
-from tiny_harness.task.events import StatusChanged, TextStreamed
+from tiny_harness.task.events import FileAdded, TextStreamed, Update
 from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.task import Task
 from tiny_harness.task_service import TaskEnded
@@ -97,7 +97,9 @@ class Handler(RequestHandler):
             async with aclosing(following) as events:
                 async for event in events:
                     yield (
-                        await _receipt(caller, event) if isinstance(event, Snapshot) else _update(task, event)
+                        await _receipt(caller, event)
+                        if isinstance(event, Snapshot)
+                        else _update(caller, task, event)
                     )
 
     async def on_subscribe_to_task(
@@ -114,7 +116,11 @@ class Handler(RequestHandler):
                 async with caller.share.reads:
                     event = await anext(events)
                 while event:
-                    yield await _shown(caller, event) if isinstance(event, Snapshot) else _update(task, event)
+                    yield (
+                        await _shown(caller, event)
+                        if isinstance(event, Snapshot)
+                        else _update(caller, task, event)
+                    )
                     event = await anext(events, None)
 
     async def on_get_task(self, params: a2a.GetTaskRequest, context: Context) -> a2a.Task:
@@ -218,7 +224,9 @@ async def _receipt(caller: RequestContext, snapshot: Snapshot) -> a2a.Task:
         return wire.task_to_wire(snapshot._replace(history=()))
 
 
-def _update(task: Task, event: StatusChanged | TextStreamed) -> Event:
+def _update(caller: RequestContext, task: Task, event: Update) -> Event:
+    if isinstance(event, FileAdded):
+        return wire.file_to_wire(caller.agent.tasks.url, task, event)
     if isinstance(event, TextStreamed):
         return wire.text_to_wire(task, event)
     return wire.status_to_wire(task.id, task.context_id, event)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 from uuid import uuid4
 
+import anyio.to_thread
 from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, UnsupportedOperationError
 from a2a.utils.proto_utils import validate_proto_required_fields
@@ -17,12 +18,20 @@ from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task.budget import Lineage
 from tiny_harness.task.decisions import AlreadyDecided
+from tiny_harness.task.files import MAX_URL, Attachment, File
 from tiny_harness.task.messages import MAX_UNREAD, InboxFull
 from tiny_harness.task.people import USER_KEY, Participant
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
-from tiny_harness.task_service import Envelope, NoParticipant, NotACaller, TaskEnded, WrongContext
+from tiny_harness.task_service import (
+    Envelope,
+    NoParticipant,
+    NotACaller,
+    NotAccepted,
+    TaskEnded,
+    WrongContext,
+)
 from tiny_harness.telemetry.spans import begin_trace
 from tiny_harness.web.card import MEDIA_TYPES
 from tiny_harness.web.limits import Refusal
@@ -31,6 +40,7 @@ from tiny_harness.web.state import AgentState, RequestContext
 MAX_PARTS = 100
 VERSION = "a2a-version"
 NOT_A_CALLER = "This agent takes no tasks from you. Its [server] callers lists who may call."
+_LINK = re.compile(r"(?!data:|javascript:)[a-z][a-z0-9+.-]*:\S+", re.IGNORECASE)
 _HEADER_VALUE = re.compile(r"(?! )[ -~]{0,8192}(?<! )")
 
 
@@ -51,7 +61,7 @@ def require_fields(params: Proto) -> None:
 async def accept(caller: RequestContext, request: a2a.SendMessageRequest, headers: Mapping[str, str]) -> Task:
     message, tasks, webhook = request.message, caller.agent.tasks, None
     await caller.share.give_way()
-    incoming = checked_message(message)
+    incoming = await checked_message(caller, message)
     metadata = found if isinstance(found := incoming.original.get("metadata"), dict) else {}
     task_id = message.task_id or str(uuid4())
     if request.configuration.HasField("task_push_notification_config"):
@@ -69,6 +79,8 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
         raise InvalidParamsError(no_participant(caller)) from None
     except NotACaller:
         raise Refusal(403, NOT_A_CALLER) from None
+    except NotAccepted as refusal:
+        raise ContentTypeNotSupportedError(str(refusal)) from None
     except WrongContext:
         raise InvalidParamsError("The contextId is not that of the task. Leave it out.") from None
     except InboxFull:
@@ -79,6 +91,8 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
         raise UnsupportedOperationError(
             f"The task is {ended.state} and takes no more messages. Send with its contextId and no taskId."
         ) from None
+    finally:
+        caller.share.release_files()
 
 
 def no_participant(caller: RequestContext) -> str:
@@ -117,7 +131,8 @@ def _named_user(caller: RequestContext, metadata: JsonObject) -> Participant | L
     )
 
 
-def checked_message(message: a2a.Message) -> Incoming:
+async def checked_message(caller: RequestContext, message: a2a.Message) -> Incoming:
+    """Its files are taken out of it."""
     if message.role != a2a.Role.ROLE_USER:
         raise InvalidParamsError("The message's role must be ROLE_USER.")
     if not (is_valid_id(message.message_id) and is_valid_id(message.context_id)):
@@ -128,18 +143,36 @@ def checked_message(message: a2a.Message) -> Incoming:
         raise InvalidParamsError(f"The message is over the limit of {MAX_PARTS} parts. Join some.")
     for part in message.parts:
         if not part.HasField("content"):
-            raise InvalidParamsError("A part has no text or data. Fill it in or leave it out.")
-        media_type = part.media_type.partition(";")[0].strip().lower()
-        is_file = part.WhichOneof("content") in ("raw", "url")
-        if is_file or not (media_type in ("", "text/markdown", *MEDIA_TYPES) or media_type.endswith("+json")):
-            raise ContentTypeNotSupportedError(
-                f"A {'file ' if is_file else ''}part of type {media_type or 'application/octet-stream':.100} "
-                f"is not supported. Send text or data parts ({', '.join(MEDIA_TYPES)})."
+            raise InvalidParamsError(
+                "A part has no text or data, and is no file. Fill it in or leave it out."
             )
+        media_type = part.media_type.partition(";")[0].strip().lower()
+        is_plain = media_type in ("", "text/markdown", *MEDIA_TYPES) or media_type.endswith("+json")
+        if not (is_plain or wire.is_file(part)):
+            raise ContentTypeNotSupportedError(
+                f"A text or data part of type {media_type:.100} is not supported. "
+                f"Send one of {', '.join(MEDIA_TYPES)}, or a file."
+            )
+    files = [await _file(caller, part) for part in message.parts if wire.is_file(part)]
+    caller.uploads.require_all_taken()
+    for index in reversed(range(len(message.parts))):
+        if wire.is_file(message.parts[index]):
+            del message.parts[index]
     try:
-        incoming = wire.incoming(message)
+        incoming = wire.incoming(message, files)
     except (ValueError, SerializeToJsonError):
         raise InvalidParamsError("The message holds a number that JSON cannot express.") from None
-    if not incoming.text.strip():
+    if not (incoming.text.strip() or files):
         raise InvalidParamsError("The message is empty. Send some text or data.")
     return incoming
+
+
+async def _file(caller: RequestContext, part: a2a.Part) -> Attachment:
+    if part.HasField("raw"):
+        file = File(part.filename, caller.uploads.take(part.raw), part.media_type)
+        return await anyio.to_thread.run_sync(Attachment.of, file)
+    if caller.agent.settings.agent.accepts and (len(part.url) > MAX_URL or not _LINK.fullmatch(part.url)):
+        raise InvalidParamsError(
+            f"A file's url must be a link of at most {MAX_URL} characters. Send a file's bytes as raw."
+        )
+    return Attachment.link(part.url, part.filename, part.media_type)

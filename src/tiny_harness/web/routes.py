@@ -20,6 +20,7 @@ from tiny_harness.web.approvals import approval_routes
 from tiny_harness.web.bindings import protocol_routes
 from tiny_harness.web.callbacks import callback
 from tiny_harness.web.console import console_routes
+from tiny_harness.web.downloads import download
 from tiny_harness.web.gate import Endpoint, ErrorForm, Gate
 from tiny_harness.web.identity import Resolver
 from tiny_harness.web.limits import Refusal
@@ -70,8 +71,9 @@ def agent_routes(
         Route(AGENT_CARD_WELL_KNOWN_PATH, _card, name=card_name),
         *protocol_routes(),
         *approval_routes(),
+        Route("/tasks/{id}/files/{file}", download),
+        Route("/callbacks/{call}/{token}", callback, methods=["POST"]),
     ]
-    routes.append(Route("/callbacks/{call}/{token}", callback, methods=["POST"]))
     if options.monitor:
         routes.append(Route("/_monitor", _monitor))
     if options.push:

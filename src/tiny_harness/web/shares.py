@@ -1,7 +1,7 @@
 """What one caller may have under way in this process: open requests, memory, and turns at slow work."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Generator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import anyio
@@ -13,6 +13,8 @@ MAX_OPEN_REQUESTS = 1000
 MAX_HELD = 64 * 1024 * 1024
 _LARGE = 64 * 1024
 _READS_AT_ONCE = 2  # Half of the store's readers.
+_ROOM_SECONDS = 30
+_LOOK_SECONDS = 0.1
 _PAUSE_SECONDS_PER_BYTE = 25e-9
 
 
@@ -43,26 +45,51 @@ class Share:
         self._total, self._turn, self._limited = total, turn, limited
         self.reads = total.reads
         self.weight = 0
+        self.to_convert = 0
+        """The weight that is slow to convert. Files that have been lifted out are not."""
 
     def hold(self, weight: int) -> None:
         """Count this much until the request ends. A caller's small requests, and a lone one, always pass."""
+        self.to_convert = max(self.to_convert, weight)
         if weight <= max(self.weight, _LARGE):
             return
-        others = self._total.held - self.weight
-        if self._limited and others and others + weight > MAX_HELD:
+        if not self._has_room(weight):
             raise Refusal(
                 429,
                 f"Your open requests and unread answers are over the limit of {MAX_HELD} bytes. "
                 "Let some finish, or close them.",
                 retry_after=1,
             )
-        self._total.held, self.weight = others + weight, weight
+        self._total.held += weight - self.weight
+        self.weight = weight
+
+    async def wait_for_room(self, weight: int) -> None:
+        """Like `hold`, for an upload that has not been read yet. Someone who sends ten photos waits."""
+        with anyio.move_on_after(_ROOM_SECONDS):
+            while weight > _LARGE and not self._has_room(weight):  # noqa: ASYNC110 (It is rare and brief.)
+                await anyio.sleep(_LOOK_SECONDS)
+        self.hold(weight)
+
+    def release_files(self) -> None:
+        """They are stored, though the request may stay open for long."""
+        kept = min(self.weight, self.to_convert)
+        self._total.held -= self.weight - kept
+        self.weight = kept
 
     async def give_way(self) -> None:
         """Call before each slow conversion. Large requests take turns, and all else runs in between."""
-        if self.weight:
-            async with self._total.turn, self._turn:
-                await anyio.sleep(self.weight * _PAUSE_SECONDS_PER_BYTE)
+        if self.to_convert > _LARGE:
+            async with self.turn():
+                await anyio.sleep(self.to_convert * _PAUSE_SECONDS_PER_BYTE)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncGenerator[None]:
+        async with self._total.turn, self._turn:
+            yield
+
+    def _has_room(self, weight: int) -> bool:
+        others = self._total.held - self.weight
+        return not (self._limited and others and others + weight > MAX_HELD)
 
 
 @contextmanager

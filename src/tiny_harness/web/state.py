@@ -14,6 +14,7 @@ from tiny_harness.task_service import TaskService
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.listeners import Listeners
 from tiny_harness.web.shares import Share
+from tiny_harness.web.uploads import Uploads
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class RequestContext:
     share: Share
     count_user: Callable[[Participant | None], None]
     """Counts a trusted agent's new task against the rate of its user. Raises Refusal."""
+    uploads: Uploads
     refusal: Refusal | None = None
     """The gate answers with this in place of the SDK's error, which could not be a 429."""
 

@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
@@ -12,9 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiny_harness.concurrency import racing
 from tiny_harness.web.limits import Refusal
+from tiny_harness.web.uploads import SMALL_REQUEST
 
 BODY_SECONDS = 30
 WRITE_SECONDS = 30
+_SLOWEST_BYTES_A_SECOND = 50_000
 _PIECE_BYTES = 64 * 1024
 _LINGER_SECONDS = 1
 _TIMED = "tiny_harness.timed"
@@ -29,20 +31,26 @@ class Body:
         self._content: bytes | None = None
         self._is_begun, self._size = False, 0
         declared = request.headers.get("content-length", "")
-        self._check(int(declared) if declared.isdecimal() else 0)
+        self.declared_size = int(declared) if declared.isdecimal() else 0
+        self._check(self.declared_size)
 
     async def read(self, on_growth: Callable[[int], None] = lambda size: None) -> bytes:
         if not self._is_begun:
             self._is_begun, chunks = True, list[bytes]()
-            with anyio.move_on_after(BODY_SECONDS):
+            with anyio.move_on_after(BODY_SECONDS) as patience:
                 async for chunk in self._request.stream():
                     chunks.append(chunk)
                     self._size += len(chunk)
                     self._check(self._size)
                     on_growth(self._size)
+                    if self._size > SMALL_REQUEST:  # A phone may need minutes for its photos.
+                        patience.deadline += len(chunk) / _SLOWEST_BYTES_A_SECOND
                 self._content = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
         self.refuse_if_cut_short()
         return self._content or b""
+
+    async def rewrite(self, edit: Callable[[bytes], Awaitable[bytes]]) -> None:
+        self._content = await edit(await self.read())
 
     async def replay(self) -> Message:
         return {"type": "http.request", "body": await self.read()}

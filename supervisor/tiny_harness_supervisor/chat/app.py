@@ -3,8 +3,10 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import ClassVar
 
+import anyio.to_thread
 import httpx
 from rich.text import Text
 from textual.app import App, ComposeResult
@@ -13,10 +15,12 @@ from textual.containers import VerticalScroll
 from textual.widgets import Button, Footer, Input, Static
 
 from tiny_harness.errors import HarnessError
+from tiny_harness.task.files import File
 from tiny_harness.task.requests import Response
 from tiny_harness_supervisor.chat.client import Listed, RemoteAgent, new_message
+from tiny_harness_supervisor.chat.files import make_folder, read_file
 from tiny_harness_supervisor.chat.turn import ChatTurn
-from tiny_harness_supervisor.chat.widgets import Choice, Choices, Picker, TurnView, plain
+from tiny_harness_supervisor.chat.widgets import Choice, Choices, PathPrompt, Picker, TurnView, plain
 from tiny_harness_supervisor.cli.terminal import printable
 
 _COMMAND = re.compile(r"/[\w-]+(\s|$)")
@@ -33,6 +37,8 @@ class ChatApp(App[None]):
         Binding("ctrl+g", "pick_agent", "Agents"),
         Binding("ctrl+n", "new_conversation", "New"),
         Binding("ctrl+o", "resume", "Resume"),
+        Binding("ctrl+t", "attach", "Attach"),
+        Binding("ctrl+s", "save_files", "Save files"),
         Binding("ctrl+x", "cancel_task", "Cancel task", priority=True),
         Binding("pageup", "scroll_chat(-1)", "Scroll", key_display="pgup", priority=True),
         Binding("pagedown", "scroll_chat(1)", show=False, priority=True),
@@ -45,6 +51,7 @@ class ChatApp(App[None]):
         self._agent: RemoteAgent | None = None
         self._views: dict[ChatTurn, TurnView] = {}
         self._unconfirmed = False
+        self._attached: list[File] = []
         self._heading, self._choices = Static(id="heading"), Choices()
         self._turns = VerticalScroll(id="turns", can_focus=False)
         self._input = Input(placeholder="Message", select_on_focus=False)
@@ -61,10 +68,12 @@ class ChatApp(App[None]):
         return next((turn for turn in reversed(self._views) if turn.task.id and not turn.ended), None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if isinstance(self.screen, Picker):
+        if isinstance(self.screen, Picker | PathPrompt):
             return action == "quit"
         if action == "pick_agent":
             return len(self._agents) > 1 or self._agent is None
+        if action == "save_files":
+            return any(turn.files for turn in self._views)
         return action != "cancel_task" or self._current is not None
 
     def action_pick_agent(self) -> None:
@@ -108,11 +117,32 @@ class ChatApp(App[None]):
         if (agent := self._agent) and (turn := self._current):
             self._start(lambda: cancel(agent, turn))
 
+    def action_attach(self) -> None:
+        async def attach() -> None:
+            if path := await self.push_screen_wait(PathPrompt("File to attach")):
+                self._show_attached([*self._attached, await anyio.to_thread.run_sync(read_file, Path(path))])
+
+        self._start(attach)
+
+    def action_save_files(self) -> None:
+        async def save(agent: RemoteAgent, turn: ChatTurn) -> None:
+            if path := await self.push_screen_wait(PathPrompt("Folder to save the latest files in", ".")):
+                folder = await anyio.to_thread.run_sync(make_folder, Path(path))
+                for saved in await agent.save_files(turn, folder):
+                    self.notify(printable(f"Saved {saved}"), markup=False)
+
+        if (agent := self._agent) and (turn := next((t for t in reversed(self._views) if t.files), None)):
+            self._start(lambda: save(agent, turn))
+
+    def _show_attached(self, files: list[File]) -> None:
+        self._attached = files
+        self._input.border_title = plain(", ".join(file.name for file in files))
+
     def action_scroll_chat(self, pages: int) -> None:
         (self._turns.scroll_page_down if pages > 0 else self._turns.scroll_page_up)(animate=False)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        if text := event.value.strip():
+        if (text := event.value.strip()) or self._attached:
             turn = None if _COMMAND.match(text) else self._current
             # A reply names the request that is showing, so it cannot count for one that has replaced it.
             request = turn and turn.request
@@ -129,13 +159,15 @@ class ChatApp(App[None]):
             return
         turn = open_turn or ChatTurn()
         context_id = next((earlier.task.context_id for earlier in self._views), "")
-        message = new_message(content, context_id=context_id, task_id=turn.task.id)
+        files = self._attached if isinstance(content, str) or content.approved is None else []
+        message = new_message(content, context_id=context_id, task_id=turn.task.id, files=files)
         self._unconfirmed, accepted = True, False
 
         async def on_change(turn: ChatTurn) -> None:
             nonlocal accepted
             if not accepted:
                 self._unconfirmed, accepted = False, True
+                self._show_attached([file for file in self._attached if file not in files])
                 if typed:
                     self._input.value = self._input.value.lstrip().removeprefix(typed).lstrip()
                 self._turns.anchor()
@@ -160,6 +192,7 @@ class ChatApp(App[None]):
             if worker.group.startswith("turn"):
                 worker.cancel()
         self._views.clear()
+        self._show_attached([])
         await self._turns.remove_children()
         await self._choices.show(None)
         self._input.placeholder = "Message"

@@ -4,9 +4,11 @@ import getpass
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from uuid import uuid4
 
 import anyio
+import anyio.to_thread
 import httpx
 from a2a import types as a2a
 from a2a.client import A2ACardResolver
@@ -18,7 +20,10 @@ from tiny_harness import wire
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.peers.client import connect, open_http
 from tiny_harness.peers.errors import PeerError, explained
+from tiny_harness.peers.files import FileLost, file_of
+from tiny_harness.task.files import File
 from tiny_harness.task.requests import Response
+from tiny_harness_supervisor.chat.files import save_file
 from tiny_harness_supervisor.chat.turn import ChatTurn
 
 PATIENCE_SECONDS = 120
@@ -80,14 +85,17 @@ async def discover(http: httpx.AsyncClient, url: str) -> list[Listed]:
     raise HarnessError(f"There is no agent at {url}. A supervised service has its agents at /agents/ID.")
 
 
-def new_message(content: str | Response, *, context_id: str = "", task_id: str = "") -> a2a.Message:
+def new_message(
+    content: str | Response, *, context_id: str = "", task_id: str = "", files: Sequence[File] = ()
+) -> a2a.Message:
     part = (
         a2a.Part(text=content)
         if isinstance(content, str)
         else wire.data_part(wire.dump(wire.RESPONSE, content))
     )
+    parts = [*([part] if content else []), *map(wire.upload_part, files)]
     return a2a.Message(
-        message_id=str(uuid4()), role=a2a.Role.ROLE_USER, parts=[part], context_id=context_id, task_id=task_id
+        message_id=str(uuid4()), role=a2a.Role.ROLE_USER, parts=parts, context_id=context_id, task_id=task_id
     )
 
 
@@ -95,7 +103,7 @@ class RemoteAgent:
     """Any A2A agent. Its methods raise HarnessError with one line that is fit to show."""
 
     def __init__(self, http: httpx.AsyncClient, url: str, card: a2a.AgentCard) -> None:
-        self.url, self.card = url, card
+        self.url, self.card, self._http = url, card, http
         try:
             self._client = connect(http, card, streaming=True)
         except ValueError:
@@ -151,6 +159,19 @@ class RemoteAgent:
     async def cancel(self, turn: ChatTurn) -> None:
         with _explained(self.url):
             turn.task.CopyFrom(await self._client.cancel_task(a2a.CancelTaskRequest(id=turn.task.id)))
+
+    async def save_files(self, turn: ChatTurn, folder: Path) -> list[Path]:
+        """Links are not fetched."""
+        saved: list[Path] = []
+        for part in turn.files:
+            try:
+                with _explained(self.url):
+                    file = await file_of(self._http, self.url, turn.task.id, part)
+            except FileLost as error:
+                raise HarnessError(f"Cannot save {part.filename}: {error}.") from None
+            if file:
+                saved.append(await anyio.to_thread.run_sync(save_file, file, folder))
+        return saved
 
     async def recent(self) -> list[ChatTurn]:
         """The participant's last 100 tasks, newest first, without their messages."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from a2a import types as a2a
 
 from tiny_harness import wire
+from tiny_harness.peers.files import file_parts
 from tiny_harness.peers.remote import RemoteTask, spoken
 from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.timeline import TimelineEntry
@@ -33,7 +34,13 @@ class ChatTurn(RemoteTask):
     @property
     def answer(self) -> str:
         """The text so far. Until the task completes, the agent may take it back."""
-        return self.artifact_text or (self.last_words if self.state == "COMPLETED" else "")
+        return (
+            self.typed_answer or self.artifact_text or (self.last_words if self.state == "COMPLETED" else "")
+        )
+
+    @property
+    def files(self) -> list[a2a.Part]:
+        return file_parts(self.task)
 
     @property
     def goal(self) -> str:
@@ -55,7 +62,7 @@ class ChatTurn(RemoteTask):
 
 def words_of(message: a2a.Message) -> str:
     """What a person would say that the message says."""
-    if text := "\n".join(part.text for part in spoken(message.parts) if part.text):
+    if text := wire.text_of(part for part in spoken(message.parts) if part.text or wire.is_file(part)):
         return text
     if response := wire.find_data(wire.RESPONSE, message.parts):
         verdict = {True: "Approved", False: "Denied", None: ""}[response.approved]

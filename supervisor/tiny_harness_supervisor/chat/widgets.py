@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalScroll, VerticalGroup
 from textual.screen import ModalScreen
-from textual.widgets import Button, Footer, Markdown, OptionList, Static
+from textual.widgets import Button, Footer, Input, Markdown, OptionList, Static
 
 from tiny_harness import wire
 from tiny_harness.task.requests import Request, Response
@@ -37,11 +37,11 @@ class TurnView(VerticalGroup):
         super().__init__()
         self.turn = turn
         self._asked, self._steps = Static(classes="said"), Static()
-        self._exchange, self._status = Static(), Static()
+        self._exchange, self._files, self._status = Static(), Static(), Static()
         self._answer = Markdown(parser_factory=lambda: MarkdownIt("gfm-like", {"html": False}))
 
     def compose(self) -> ComposeResult:
-        yield from (self._asked, self._steps, self._exchange, self._answer, self._status)
+        yield from (self._asked, self._steps, self._exchange, self._answer, self._files, self._status)
 
     async def show(self) -> None:
         turn = self.turn
@@ -61,10 +61,13 @@ class TurnView(VerticalGroup):
         _fill(self._asked, [plain(words_of(first))])
         _fill(self._steps, steps)
         _fill(self._exchange, exchange)
+        _fill(self._files, [plain(wire.text_of([part]), "cyan") for part in turn.files])
         _fill(self._status, [plain(self._status_text())])
         self._status.set_classes("waiting" if turn.waiting else turn.state.lower())
 
         answer, shown = printable(turn.answer), self._answer.source
+        if turn.typed_answer:  # Indented, so that it is shown as code and not read as Markdown.
+            answer = f"    {answer}"
         self._answer.display = bool(answer)
         if not answer.startswith(shown):
             await self._answer.update(answer)
@@ -135,3 +138,21 @@ class Picker(ModalScreen[int | None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
+
+
+class PathPrompt(ModalScreen[str | None]):
+    """Returns the path that was typed, or None."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back")]
+
+    def __init__(self, heading: str, value: str = "") -> None:
+        super().__init__()
+        self._input = Input(value)
+        self._input.border_title = heading
+
+    def compose(self) -> ComposeResult:
+        yield from (self._input, Footer())
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        event.stop()
+        self.dismiss(event.value.strip().strip("'\""))  # A terminal quotes a file that is dropped on it.

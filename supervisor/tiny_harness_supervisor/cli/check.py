@@ -76,6 +76,7 @@ class _Warnings(logging.Handler):
 
 
 async def _try_parts(settings: "Settings", tools: list["Tool"], problems: list[str]) -> None:
+    from tiny_harness.agent.answer_type import load_answer_type
     from tiny_harness.agent.models import open_models
     from tiny_harness.agent.tools.sources import held_tools
 
@@ -86,7 +87,10 @@ async def _try_parts(settings: "Settings", tools: list["Tool"], problems: list[s
     async def load_tools() -> None:
         tools.extend(await held_tools(settings))
 
-    for try_part in (load_model, load_tools):
+    async def load_output() -> None:
+        load_answer_type(settings)
+
+    for try_part in (load_model, load_tools, load_output):
         try:
             await try_part()
         except Exception as error:

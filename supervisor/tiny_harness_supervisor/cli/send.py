@@ -4,6 +4,7 @@ import asyncio
 import shlex
 import sys
 import termios
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -34,6 +35,8 @@ def send(
     header: Headers = (),
     json: bool = False,
     request: str | None = None,
+    file: Annotated[tuple[Path, ...], Parameter(show_default=False, negative="")] = (),
+    save_to: Path | None = None,
 ) -> int:
     """Send one message and print the answer.
 
@@ -45,6 +48,7 @@ def send(
     tiny-harness send http://127.0.0.1:8080/agents/front-desk "Where is order 48213?"
     tiny-harness send http://127.0.0.1:8080/agents/front-desk - < letter.txt > answer.md
     tiny-harness send http://127.0.0.1:8080/agents/front-desk --task ID --request ID yes
+    tiny-harness send http://127.0.0.1:8080/agents/claims "My car." --file dent.jpg --save-to out
     ```
 
     Parameters
@@ -61,9 +65,14 @@ def send(
         Print the task as JSON in place of the answer.
     request
         Reply to this request of the task, and to no other that has taken its place.
+    file
+        Attach this file. Repeat it for more.
+    save_to
+        Save the files that the task returns in this folder. Nothing is overwritten.
     """
+    from tiny_harness import wire
     from tiny_harness.task.requests import Response
-    from tiny_harness_supervisor.chat import client
+    from tiny_harness_supervisor.chat import client, files
     from tiny_harness_supervisor.chat.printer import Printer
     from tiny_harness_supervisor.chat.turn import ChatTurn
 
@@ -71,8 +80,10 @@ def send(
     http = client.http_client(participant, header)
     if request and not task:
         raise ConfigError("--request names a request of a task. Give that task with --task.")
-    content = Response(_read(text), request_id=request) if request else _read(text)
-    message = client.new_message(content, context_id=context or "", task_id=task or "")
+    attached, words = [*map(files.read_file, file)], _read(text) if text or not file else ""
+    folder = save_to and files.make_folder(save_to)
+    content = Response(words, request_id=request) if request else words
+    message = client.new_message(content, context_id=context or "", task_id=task or "", files=attached)
     turn, printer = ChatTurn(stops_at_wait=True), Printer(as_json=json)
 
     async def connect() -> client.RemoteAgent:
@@ -93,13 +104,18 @@ def send(
                     break
                 message = client.new_message(reply, context_id=turn.task.context_id, task_id=turn.task.id)
                 runner.run(agent.send(message, turn, printer.update))
+            printer.finish(turn)
+            for path in runner.run(agent.save_files(turn, folder)) if folder else ():
+                printer.tell(f"Saved {path}")
         except KeyboardInterrupt:
             printer.tell(f"\nTask {turn.task.id} goes on without you." if turn.task.id else "")
             return INTERRUPTED
         finally:
             runner.run(http.aclose())
 
-    printer.finish(turn)
+    for part in turn.files:
+        if not (folder and (part.HasField("raw") or wire.stored_id(part))):
+            printer.tell(f"File: {part.filename} {part.url}".strip())
     who = ["--participant", participant] if participant else []
     if turn.waiting:
         command = shlex.join(["tiny-harness", "tui", "--url", agent.url, *who])

@@ -16,7 +16,7 @@ from tiny_harness.config import Settings
 
 PNG = b64encode(bytes(range(256)) * 20).decode()
 IMAGE = {"type": "image", "data": PNG, "mimeType": "image/png"}
-NO_IMAGE = "[The tool also returned image content, which cannot be shown as text.]"
+NO_IMAGE = "[The tool also returned image content.]"
 LETTER = "Dear Alice, " * 20
 
 

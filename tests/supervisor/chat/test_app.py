@@ -7,9 +7,11 @@ import httpx
 from textual.widgets import Input
 
 from tests.support.desk import write_agent
+from tests.support.files import ACCEPTS, PHOTO, obedient, order
 from tests.support.process import run_command
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
+from tiny_harness import File
 from tiny_harness.testing import ScriptedModel, call, running_agent
 from tiny_harness_supervisor.chat.app import ChatApp
 from tiny_harness_supervisor.chat.client import Listed, discover, http_client
@@ -175,3 +177,24 @@ async def test_a_wait_for_an_approver_has_no_buttons_and_goes_on_or_is_canceled(
         await chat.shows("waits for an approver", "Cancel task")
         await chat.press("ctrl+x")
         await chat.shows("The outcome was ok.", without="Cancel task")
+
+
+async def test_a_file_is_attached_and_one_that_comes_back_is_saved(start, tmp_path):
+    def copy(file: File) -> File:
+        return File("copy.bin", file.data)
+
+    async def give_path(key, heading, path):
+        await chat.press(key)
+        await chat.shows(heading)
+        chat.app.screen.query_one(Input).value = f"'{path}'"
+        await chat.press("enter")
+
+    (tmp_path / "dent.jpg").write_bytes(PHOTO.data)
+    async with chatting((await start(obedient(), [copy], agent=ACCEPTS)).url) as chat:
+        await give_path("ctrl+t", "File to attach", tmp_path / "dent.jpg")
+        await chat.shows("dent.jpg", without="File to attach")
+        await chat.say(order("copy", file="dent.jpg"))
+        await chat.shows("[file: dent.jpg image/jpeg]", "[file: copy.bin", "Save files")
+        await give_path("ctrl+s", "Folder to save", tmp_path / "out")
+        await chat.shows("Saved")
+    assert (tmp_path / "out" / "copy.bin").read_bytes() == PHOTO.data

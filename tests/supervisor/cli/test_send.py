@@ -12,9 +12,10 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from tests.support.files import ACCEPTS, PHOTO, obedient, order
 from tests.support.hosts import hosting
 from tests.support.terminal import Terminal
-from tiny_harness import Reply
+from tiny_harness import File, Reply
 from tiny_harness.testing import ScriptedModel, call, running_agent
 from tiny_harness_supervisor.cli import main
 
@@ -295,3 +296,21 @@ async def test_it_sits_through_a_short_sleep_and_a_short_wait_for_a_callback(sta
 
     assert (code, out) == (0, "No news.\n")
     assert "sleeps until" in err and "an answer from outside" in err
+
+
+async def test_files_are_attached_and_saved_without_overwriting(start, send, tmp_path):
+    def copy(file: File) -> list[File]:
+        return [File("../out.bin", file.data), File("out.bin", b"second")]
+
+    agent = await start(obedient(), [copy], agent=ACCEPTS)
+    (tmp_path / "dent.jpg").write_bytes(PHOTO.data)
+    words = [agent.url, order("copy", file="dent.jpg"), "--file", str(tmp_path / "dent.jpg")]
+
+    code, _, err = await send(*words, "--save-to", str(tmp_path / "new" / "folder"))
+    saved = {path.name: path.read_bytes() for path in (tmp_path / "new" / "folder").iterdir()}
+    assert (code, saved, err.count("Saved ")) == (0, {"out.bin": PHOTO.data, "out (2).bin": b"second"}, 2)
+    assert f"File: out.bin {agent.url}/tasks/" in (await send(*words))[2]
+    assert (await send(agent.url, "", *words[2:]))[:2] == (0, "Seen.\n")
+    for mistake, cause in [("--file", "Cannot attach"), ("--save-to", "Cannot save to")]:
+        code, _, err = await send(*words, mistake, str(tmp_path / "dent.jpg" / "no"))
+        assert (code, cause in err) == (2, True)

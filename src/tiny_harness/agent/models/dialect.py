@@ -20,6 +20,7 @@ class Prompt:
     effort: str | None
     max_output_tokens: int | None
     quirks: Quirk
+    output_schema: JsonObject | None
 
 
 class Dialect(Protocol):

@@ -41,6 +41,7 @@ _FILTERED = _any_of(
 )
 _LASTING = _any_of(r"invalid|bad.?request|authentication|permission|not.found|billing|policy|mismatch")
 _NEEDS_RESPONSES = _any_of(r"/responses\b|responses api|tools with reasoning")
+_ABOUT_A_FILE = _any_of(r"image|multi.?modal|mmproj|vision|\bpdf\b|\bfile\b|document")
 _CURES = {
     401: "Check the key that api_key_env names.",
     403: "Check that the key may use this model.",
@@ -95,6 +96,13 @@ def failure(body: JsonValue, status: int = 200) -> ModelError:
     if status in (200, 400, 415, 422, 500):
         return Rejected(message, said, retryable=passing)
     return ModelError(message, retryable=passing)
+
+
+def may_be_about_a_file(error: ModelError) -> bool:
+    """A server may refuse one for its kind, its size or its content, and often does not say which."""
+    is_unexplained = isinstance(error, Rejected) and not error.retryable
+    is_named = bool(_ABOUT_A_FILE.search(str(error))) and (isinstance(error, Rejected) or not error.retryable)
+    return is_unexplained or is_named or isinstance(error, ContextTooLong)
 
 
 def asks_for_responses(error: ModelError) -> bool:

@@ -13,9 +13,11 @@ from zlib import crc32
 
 from pydantic_core import to_json
 
+from tiny_harness.agent.models.files import files_of, shown
 from tiny_harness.agent.models.json_fields import object_in
 from tiny_harness.agent.models.protocol import ModelRequest
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import JsonObject, Message, Reply, ToolCall, ToolResult, UserMessage
 
 _BLANK = "(empty)"
@@ -36,6 +38,14 @@ class PastCall(NamedTuple):
     opaque: JsonObject
     result: str
     failed: bool
+    files: list[Attachment]
+
+
+class UserTurn(NamedTuple):
+    """It is never blank, and two never follow each other."""
+
+    text: str
+    files: list[Attachment]
 
 
 class ModelTurn(NamedTuple):
@@ -45,8 +55,7 @@ class ModelTurn(NamedTuple):
     """What this API attached to the reply and can still take back."""
 
 
-PromptTurn = str | ModelTurn
-"""A string is the user's turn. It is never blank, and two never follow each other."""
+PromptTurn = UserTurn | ModelTurn
 
 
 class History:
@@ -76,7 +85,7 @@ class History:
     def _add(self, messages: Sequence[Message]) -> None:
         for index, message in enumerate(messages):
             if isinstance(message, UserMessage):
-                self._add_user(message.text if message.text.strip() else _BLANK)
+                self._add_user(*_shown(message))
             elif isinstance(message, Reply) and (message.calls or message.text.strip()):
                 following = messages[index + 1 : index + 1 + len(message.calls)]
                 results = [result for result in following if isinstance(result, ToolResult)]
@@ -84,6 +93,7 @@ class History:
             if self._binds_prefix:
                 calls = message.calls if isinstance(message, Reply) else ()
                 content = [message.text, *((call.id, call.name, call.arguments) for call in calls)]
+                content += [(file.id, file.name, str(file.data is None)) for file in files_of(message)]
                 self._seal = crc32(to_json(content), self._seal)
 
     def _unseal(self, reply: Reply) -> JsonObject | None:
@@ -92,15 +102,15 @@ class History:
             return None
         return {key: value for key, value in kept.items() if key != "seal"}
 
-    def _add_user(self, text: str) -> None:
+    def _add_user(self, text: str, files: list[Attachment]) -> None:
         # Chat templates of local models insist on alternating roles.
         previous = self.turns[-1] if self.turns else None
-        if isinstance(previous, str):
-            self.turns[-1] = f"{previous}\n\n{text}"
+        if isinstance(previous, UserTurn):
+            self.turns[-1] = UserTurn(f"{previous.text}\n\n{text}", previous.files + files)
             return
         if previous and previous.calls and Quirk.NO_USER_AFTER_TOOL in self._quirks:
             self.turns.append(ModelTurn(_INTERRUPTED, [], {}))
-        self.turns.append(text)
+        self.turns.append(UserTurn(text, files))
 
     def _add_reply(self, reply: Reply, results: list[ToolResult], kept: JsonObject | None) -> None:
         native = kept is not None
@@ -109,6 +119,7 @@ class History:
         for call, result in zip(reply.calls, results, strict=True):
             # A model may make up a name or break off its JSON. The result says so; the API would refuse it.
             parsed = object_in(call.arguments) or {}
+            said, files = _shown(result)
             calls.append(
                 PastCall(
                     id=self._id_for(call, native=native),
@@ -116,8 +127,9 @@ class History:
                     arguments=call.arguments if parsed else "{}",
                     parsed=parsed,
                     opaque=call.opaque if call.opaque and with_reasoning else {},
-                    result=result.text if result.text.strip() else _BLANK,
+                    result=said,
                     failed=result.outcome != "ok",
+                    files=files,
                 )
             )
         text = reply.text if reply.text.strip() else ""
@@ -138,6 +150,11 @@ class History:
         return call_id
 
 
+def _shown(message: UserMessage | ToolResult) -> tuple[str, list[Attachment]]:
+    text, files = shown(message)
+    return text if text.strip() else _BLANK, files
+
+
 class Histories:
     """Each step sends the last step's messages again, so the last step's history is kept and extended.
 
@@ -148,6 +165,8 @@ class Histories:
         self._last: dict[int, tuple[History, list[Message]]] = {}
 
     def filled(self, empty: History, messages: Sequence[Message]) -> History:
+        if any(map(files_of, messages)):  # Their bytes must not stay in memory between steps.
+            return empty.extended(messages)
         first, *rest = messages
         if id(first) not in self._last:
             weakref.finalize(first, self._last.pop, id(first), None)

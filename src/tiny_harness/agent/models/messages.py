@@ -4,12 +4,17 @@ import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from pydantic import JsonValue
+
 from tiny_harness.agent.models.dialect import Prompt, without_empty
 from tiny_harness.agent.models.endings import ending, later_reason
-from tiny_harness.agent.models.history import ModelTurn, PromptTurn
+from tiny_harness.agent.models.files import PDF, encoded
+from tiny_harness.agent.models.history import ModelTurn, PromptTurn, UserTurn
 from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
+from tiny_harness.agent.models.structured import closed
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, Usage
 
 NAME: str = "messages"
@@ -32,6 +37,7 @@ def write(prompt: Prompt) -> dict[str, object]:
     ]
     cannot_think = prompt.quirks & (Quirk.NO_ADAPTIVE_THINKING | WITHOUT_REASONING)
     thinks = prompt.effort not in (None, "none") and not cannot_think
+    schema = prompt.output_schema and closed(prompt.output_schema)
     return without_empty(
         {
             "model": prompt.model,
@@ -39,7 +45,12 @@ def write(prompt: Prompt) -> dict[str, object]:
             "tools": tools,
             "system": prompt.instructions and [_text(prompt.instructions) | _CACHE_UP_TO_HERE],
             "messages": _messages(prompt.turns),
-            "output_config": prompt.effort and {"effort": _NEAREST_EFFORT.get(prompt.effort, prompt.effort)},
+            "output_config": without_empty(
+                {
+                    "effort": prompt.effort and _NEAREST_EFFORT.get(prompt.effort, prompt.effort),
+                    "format": schema and {"type": "json_schema", "schema": schema},
+                }
+            ),
             "thinking": {"type": "adaptive"} if thinks else None,
             "stream": True,
         }
@@ -59,8 +70,8 @@ def _messages(turns: Sequence[PromptTurn]) -> list[object]:
 
 
 def _blocks(turn: PromptTurn) -> Iterator[tuple[str, JsonObject]]:
-    if isinstance(turn, str):
-        yield "user", _text(turn)
+    if isinstance(turn, UserTurn):
+        yield from (("user", block) for block in (_text(turn.text), *map(_file, turn.files)))
         return
     calls = iter(turn.calls)
     for block in _content(turn):
@@ -70,7 +81,8 @@ def _blocks(turn: PromptTurn) -> Iterator[tuple[str, JsonObject]]:
         else:
             yield "assistant", block
     for call in turn.calls:
-        result: JsonObject = {"tool_use_id": call.id, "content": call.result, "is_error": call.failed}
+        content: JsonValue = [_text(call.result), *map(_file, call.files)] if call.files else call.result
+        result: JsonObject = {"tool_use_id": call.id, "content": content, "is_error": call.failed}
         yield "user", {"type": "tool_result", **result}
 
 
@@ -85,6 +97,11 @@ def _content(turn: ModelTurn) -> list[JsonObject]:
 
 def _text(text: str) -> JsonObject:
     return {"type": "text", "text": text}
+
+
+def _file(file: Attachment) -> JsonObject:
+    source: JsonObject = {"type": "base64", "media_type": file.media_type, "data": encoded(file)}
+    return {"type": "document" if file.media_type == PDF else "image", "source": source}
 
 
 async def read(events: AsyncIterator[JsonObject], output: Output) -> Reply:

@@ -31,6 +31,8 @@ class ModelRequest:
     user: Participant | None = None
     """The person for whom the task works."""
     task_id: str | None = None
+    output_schema: JsonObject | None = None
+    """With `[agent] output`: the JSON Schema that an answer's text must fit. The instructions have it too."""
 
 
 Model = Callable[[ModelRequest], Awaitable[Reply]]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from ssl import SSLContext
 from urllib.parse import urlsplit
 
@@ -17,12 +17,14 @@ from tiny_harness.agent.models.dialect import Prompt
 from tiny_harness.agent.models.endpoints import endpoint_of
 from tiny_harness.agent.models.events import read_events
 from tiny_harness.agent.models.failures import Filtered, Rejected, asks_for_responses, connection_failure
+from tiny_harness.agent.models.files import ask_with_readable_files
 from tiny_harness.agent.models.history import Histories, History
 from tiny_harness.agent.models.json_fields import mended
 from tiny_harness.agent.models.output import Output, TooMuch
 from tiny_harness.agent.models.parameters import PlainParameters
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
 from tiny_harness.agent.models.quirks import Quirk, quirks_named_in
+from tiny_harness.agent.models.structured import schema_to_send
 from tiny_harness.config.addresses import is_loopback
 from tiny_harness.config.document import Table, is_table
 from tiny_harness.config.models import ProviderSettings
@@ -68,7 +70,8 @@ class Provider:
         longest = max(_LONGEST_CALL, self._settings.timeout)
         with anyio.move_on_after(longest):
             try:
-                return await self._ask(request, self._settings.max_output_tokens)
+                ask = partial(self._ask, read_tokens=self._settings.max_output_tokens)
+                return await ask_with_readable_files(ask, request)
             except Filtered as error:
                 return Reply(str(error), stop="refused")
             except ModelError as error:
@@ -143,6 +146,7 @@ class Provider:
             effort=None if Quirk.NO_EFFORT in quirks else request.effort or settings.reasoning_effort,
             max_output_tokens=settings.max_output_tokens,
             quirks=quirks,
+            output_schema=schema_to_send(request, quirks),
         )
         return _Written(quirks, to_json(_merged(dialect.write(prompt), self._options)), history, parameters)
 

@@ -30,6 +30,10 @@ class Quirk(Flag):
     """It wants a thought signature also on calls that it did not make. Gemini."""
     NO_REASONING_BACK = auto()
     """It refuses the fields that carry earlier reasoning. Cerebras, Groq."""
+    NO_OUTPUT_SCHEMA = auto()
+    """It has no structured output, or none for this schema or beside tools. Older models, Groq, Gemini."""
+    SCHEMA_BLOCKS_TOOLS = auto()
+    """It may hold every reply to the schema, so that no tool can be called. Ollama, vLLM."""
     STALE_REASONING = auto()
     """It cannot read this conversation's earlier reasoning, as after the key moved to another account."""
 
@@ -41,6 +45,8 @@ _REASONING = r"(\breasoning(_content|_details)?\b(?![. ]effort)|encrypted.conten
 _SIGNS = {
     Quirk.NO_STREAM_OPTIONS: r"stream_options|include_usage",
     Quirk.MAX_COMPLETION_TOKENS: r"max_completion_tokens\W+instead",
+    Quirk.NO_OUTPUT_SCHEMA: r"response.(format|mime)|json.(schema|mode)|structured.output|grammar"
+    r"|(text|output(_config)?).format",
     Quirk.NO_EFFORT: r"not support (the effort parameter|reasoning.effort|thinking)"
     r"|(unsupported parameter|unrecognized request argument supplied)\W+reasoning.effort",
     Quirk.NO_ADAPTIVE_THINKING: r"adaptive",

@@ -1,14 +1,19 @@
 """OpenAI's Responses API, stateless: the provider stores nothing, so reasoning travels back encrypted."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from pydantic import JsonValue
 
 from tiny_harness.agent.models.dialect import Prompt, without_empty
 from tiny_harness.agent.models.endings import ending
 from tiny_harness.agent.models.failures import failure
-from tiny_harness.agent.models.history import ModelTurn, PromptTurn
+from tiny_harness.agent.models.files import PDF, data_url
+from tiny_harness.agent.models.history import ModelTurn, PromptTurn, UserTurn
 from tiny_harness.agent.models.json_fields import number_at, object_at, objects_at, text_at
 from tiny_harness.agent.models.output import Output
 from tiny_harness.agent.models.quirks import WITHOUT_REASONING, Quirk
+from tiny_harness.agent.models.structured import for_openai
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall, Usage
 
 NAME: str = "responses"
@@ -23,6 +28,7 @@ def write(prompt: Prompt) -> dict[str, object]:
         {"type": "function", **vars(tool), "strict": False}
         for tool in prompt.tools
     ]
+    schema = prompt.output_schema
     return without_empty(
         {
             "model": prompt.model,
@@ -32,6 +38,7 @@ def write(prompt: Prompt) -> dict[str, object]:
             "reasoning": prompt.effort and {"effort": prompt.effort},
             "max_output_tokens": prompt.max_output_tokens,
             "include": None if prompt.quirks & WITHOUT_REASONING else ["reasoning.encrypted_content"],
+            "text": schema and {"format": {"type": "json_schema", **for_openai(schema)}},
             "store": False,
             "stream": True,
         }
@@ -39,8 +46,8 @@ def write(prompt: Prompt) -> dict[str, object]:
 
 
 def _items(turn: PromptTurn) -> Iterator[JsonObject]:
-    if isinstance(turn, str):
-        yield {"role": "user", "content": turn}
+    if isinstance(turn, UserTurn):
+        yield {"role": "user", "content": _content(*turn)}
         return
     calls = iter(turn.calls)
     for item in _output(turn):
@@ -50,7 +57,21 @@ def _items(turn: PromptTurn) -> Iterator[JsonObject]:
         else:
             yield item
     for call in turn.calls:
-        yield {"type": "function_call_output", "call_id": call.id, "output": call.result}
+        yield {
+            "type": "function_call_output",
+            "call_id": call.id,
+            "output": _content(call.result, call.files),
+        }
+
+
+def _content(text: str, files: Sequence[Attachment]) -> JsonValue:
+    parts: list[JsonValue] = [
+        {"type": "input_file", "filename": file.name, "file_data": data_url(file)}
+        if file.media_type == PDF
+        else {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
+        for file in files
+    ]
+    return [{"type": "input_text", "text": text}, *parts] if parts else text
 
 
 def _output(turn: ModelTurn) -> list[JsonObject]:

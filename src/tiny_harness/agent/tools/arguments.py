@@ -2,14 +2,17 @@
 
 import json
 from itertools import islice
+from typing import cast
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, validators
+from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from pydantic import JsonValue
 from pydantic_core import from_json
 from referencing import Registry
 
 from tiny_harness.agent.tools.tool import ToolError
+from tiny_harness.task.files import FILE_KEYWORD
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.telemetry.logs import get_logger
 
@@ -40,6 +43,19 @@ def read_arguments(text: str) -> JsonObject:
 def check_arguments(arguments: JsonObject, schema: JsonObject) -> None:
     if problems := schema_problems(arguments, schema):
         raise invalid_arguments(problems)
+
+
+def named_files(arguments: JsonObject, schema: JsonObject) -> list[str]:
+    """The strings that stand where the schema wants a file."""
+    names: list[str] = []
+
+    def note(_validator: object, _mark: object, value: object, _schema: object) -> None:
+        if isinstance(value, str):
+            names.append(value)
+
+    noting = cast(type[Validator], validators.extend(Draft202012Validator, {FILE_KEYWORD: note}))  # pyright: ignore[reportUnknownMemberType]
+    list(noting(schema, registry=Registry()).iter_errors(arguments))
+    return names
 
 
 def invalid_arguments(problems: list[str]) -> ToolError:

@@ -1,4 +1,4 @@
-"""An MCP tool's result as the text that a model reads: all of its facts, each once, and no binary data.
+"""An MCP tool's result as a model reads it: text with each of its facts once, and files.
 
 It is read from the raw JSON. The SDK refuses a whole result for one part that it does not know, and by then
 the tool has had its effect.
@@ -7,12 +7,15 @@ the tool has had its effect.
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from urllib.parse import unquote
 
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
+from tiny_harness.agent.tools.returned import Returned
+from tiny_harness.task.files import File
 from tiny_harness.task.transcript import JsonObject
 
 _ENVELOPE = ("content", "isError", "resultType", "_meta")
@@ -23,6 +26,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _BINARY = "[binary data]"
 _REPEATED = "[the text above]"
 _SHORTEST_REPEAT = 100
+_BLOCKS_KEY = "tiny-harness/binary-blocks"
 
 
 def as_text_result(result: JsonObject) -> JsonObject:
@@ -35,14 +39,57 @@ def as_text_result(result: JsonObject) -> JsonObject:
         "resultType": "complete",
         "isError": result.get("isError") or False,
         "content": [{"type": "text", "text": _text_of(result)}],
+        "_meta": {_BLOCKS_KEY: [block for block in _blocks_of(result) if _binary_in(block)]},
     }
+
+
+def returned(text: str, meta: Mapping[str, JsonValue]) -> Returned:
+    """From the parts of a result that `as_text_result` has made."""
+    shared: list[File] = []
+    private: list[File] = []
+    for block in found if isinstance(found := meta.get(_BLOCKS_KEY), list) else ():
+        if binary := _binary_in(block):
+            name, data, media_type = binary
+            try:
+                file = File(name, base64.b64decode(data), media_type)
+            except ValueError:
+                text += "\n[One of the files is not valid base64, and is left out.]"
+            else:
+                (shared if _is_for_user(block) else private).append(file)
+    return Returned(text, shared, private)
+
+
+def _is_for_user(block: JsonValue) -> bool:
+    """A server's screenshots are not for customers, unless it says so."""
+    match block:
+        case {"annotations": {"audience": list(audience)}}:
+            return "user" in audience
+        case _:
+            return False
+
+
+def _binary_in(block: JsonValue) -> tuple[str, str, str] | None:
+    """Its name, base64 and media type."""
+    match block:
+        case {"type": "image" | "audio", "data": str(data), "mimeType": str(kind)}:
+            return "", data, kind
+        case {"resource": {"blob": str(data), "uri": str(uri)} as resource}:
+            kind = str(resource.get("mimeType", ""))
+            return None if _TEXT_TYPE.match(kind) and not _is_for_user(block) else (unquote(uri), data, kind)
+        case _:
+            return None
+
+
+def _blocks_of(result: JsonObject) -> list[JsonValue]:
+    content = result.get("content")
+    return content if isinstance(content, list) else [] if content is None else [content]
 
 
 def _text_of(result: JsonObject) -> str:
     content, data = result.get("content"), result.get("structuredContent")
     if content is None and data is None:
         data = {key: value for key, value in result.items() if key not in _ENVELOPE} or None
-    blocks: list[JsonValue] = content if isinstance(content, list) else [] if content is None else [content]
+    blocks = _blocks_of(result)
     binaries = set(_binaries([blocks, data]))
     texts = [_block_text(block, binaries) for block in blocks]
     if data is not None and not _is_among(data, _values_in(blocks, texts)):
@@ -64,7 +111,7 @@ def _block_text(block: JsonValue, binaries: set[str]) -> str:
         case {"type": "resource_link", "uri": str(uri)}:
             return f"[{block.get('name', uri)}]({uri})"
         case {"type": "image" | "audio" | "resource" as kind}:
-            return _notice(kind)
+            return f"[The tool also returned {kind} content.]" if _binary_in(block) else _notice(kind)
         case _:
             return _as_json(block, dict.fromkeys(binaries, _BINARY))
 

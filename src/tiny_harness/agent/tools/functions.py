@@ -12,9 +12,11 @@ from pydantic_core import to_json
 
 from tiny_harness.agent.tools.arguments import invalid_arguments
 from tiny_harness.agent.tools.lost_answers import is_lost_answer
+from tiny_harness.agent.tools.returned import Returned, from_python
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUse
 from tiny_harness.concurrency import Threads
 from tiny_harness.errors import ConfigError
+from tiny_harness.task.files import FILE_KEYWORD
 
 Function = Callable[..., object]
 
@@ -40,9 +42,9 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
     del schema["title"]
     blocking = not inspect.iscoroutinefunction(function)
 
-    async def call(use: ToolUse) -> str:
+    async def call(use: ToolUse) -> Returned:
         try:
-            values = model.model_validate_json(to_json(use.arguments))
+            values = model.model_validate_json(to_json(use.arguments), context=use.files)
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
             raise invalid_arguments(problems) from None
@@ -54,10 +56,17 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
             if is_lost_answer(error):  # A time-out in kinder words is still a time-out.
                 raise OutcomeUnknown(str(error)) from error
             raise
-        return as_result(result)
+        return from_python(result)
 
     return Tool(
-        name, inspect.getdoc(function) or "", schema, call, source, blocking=blocking, stopped=_stopped
+        name,
+        inspect.getdoc(function) or "",
+        schema,
+        call,
+        source,
+        blocking=blocking,
+        takes_files=f'"{FILE_KEYWORD}":true'.encode() in to_json(schema),
+        stopped=_stopped,
     )
 
 
@@ -84,14 +93,6 @@ def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:
         aliased = Annotated[annotation, Field(alias=each.name)]
         fields[f"field_{index}"] = (aliased, ... if each.default is each.empty else each.default)
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)  # pyright: ignore[reportCallIssue, reportArgumentType, reportUnknownVariableType]
-
-
-def as_result(result: object) -> str:
-    try:
-        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
-    except ValueError:
-        # The tool has had its effect. An error here would invite the model to call it again.
-        return repr(result)
 
 
 class _WithoutFieldTitles(GenerateJsonSchema):

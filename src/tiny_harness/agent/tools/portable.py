@@ -9,6 +9,7 @@ from jsonschema import Draft202012Validator
 from pydantic import JsonValue
 
 from tiny_harness.agent.tools.tool import Tool
+from tiny_harness.task.files import FILE_KEYWORD
 from tiny_harness.task.transcript import JsonObject
 
 _VALID_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -67,7 +68,7 @@ def portable_schema(schema: JsonObject) -> JsonObject:
 def _repaired(schema: JsonValue) -> JsonValue:
     if isinstance(schema, bool):
         return schema
-    node = {key: value for key, value in _object(schema).items() if key != "$schema"}
+    node = {key: value for key, value in _object(schema).items() if key not in ("$schema", FILE_KEYWORD)}
     if isinstance(node.get("items"), list):  # A tuple, as drafts before 2020-12 spell it.
         node["prefixItems"] = node.pop("items")
     for key, value in node.items():

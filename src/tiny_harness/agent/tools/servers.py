@@ -8,7 +8,7 @@ import contextvars
 import math
 from collections.abc import AsyncGenerator, Generator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from typing import cast
@@ -21,10 +21,11 @@ from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from tiny_harness.agent.tools.content import as_text_result
+from tiny_harness.agent.tools.content import as_text_result, returned
 from tiny_harness.agent.tools.http import BadStatus, HttpServer
 from tiny_harness.agent.tools.listing import list_tools, usable_page
 from tiny_harness.agent.tools.outcomes import kind_of_failure, kind_of_tool_error
+from tiny_harness.agent.tools.returned import Returned
 from tiny_harness.agent.tools.stdio import StdioServer
 from tiny_harness.agent.tools.tokens import Token, TokenSource, load_token_source
 from tiny_harness.agent.tools.tool import OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
@@ -121,7 +122,7 @@ class McpServer:
             session.over.set()
             await session.closed.wait()
 
-    async def _call(self, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
+    async def _call(self, name: str, harmless_to_repeat: bool, use: ToolUse) -> Returned:
         if self._tokens is None:
             return await self._send(await self._current_session(), name, harmless_to_repeat, use)
         token = await self._tokens.token_for(use)
@@ -129,13 +130,14 @@ class McpServer:
         self._tasks.start_soon(self._hold, session, None)
         try:
             # Text that was decoded from the answer, such as an embedded file, may still hold the token.
-            return token.redact(await self._send(session, name, harmless_to_repeat, use))
+            result = await self._send(session, name, harmless_to_repeat, use)
+            return replace(result, text=token.redact(result.text))
         except ToolError as error:
             raise type(error)(token.redact(str(error))) from None
         finally:
             session.over.set()
 
-    async def _send(self, session: _Session, name: str, harmless_to_repeat: bool, use: ToolUse) -> str:
+    async def _send(self, session: _Session, name: str, harmless_to_repeat: bool, use: ToolUse) -> Returned:
         client = await self._client(session)
         if session.over.is_set():
             raise ToolUnavailable(f"MCP server {self._name}: the session ended before the call was sent.")
@@ -160,7 +162,7 @@ class McpServer:
         text = "".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
             raise kind_of_tool_error(text, harmless_to_repeat)(text or "The tool failed and gave no reason.")
-        return text
+        return returned(text, result.meta or {})
 
     def _meta(self, use: ToolUse) -> types.RequestParamsMeta:
         meta: JsonObject = {IDEMPOTENCY_KEY: use.idempotency_key, **trace_headers()}

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from tiny_harness.agent.tools.returned import Returned
 from tiny_harness.config.approvals import ApprovalRule
+from tiny_harness.task.files import File
 from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject
 
@@ -27,6 +29,8 @@ class ToolUse:
     """Where the result of a deferred tool is to be posted. It is a secret."""
     state_dir: Path = field(default=Path(), repr=False)
     """The agent's state folder. The data of its plugins is in `plugins/<agent id>/<plugin name>` there."""
+    files: Mapping[str, File] = field(default_factory=dict[str, File])
+    """The files that the arguments name, each under the text that names it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Tool:
     description: str
     parameters: JsonObject
     """The schema as the tool gave it, to validate against. Models get a portable copy."""
-    call: Callable[[ToolUse], Awaitable[str]]
+    call: Callable[[ToolUse], Awaitable[Returned]]
     source: str | None = None
     """The MCP server or the plugin that provides it."""
     idempotent: bool = False
@@ -51,6 +55,7 @@ class Tool:
     """Its results are the operator's own instructions (a skill), so they are not marked as data."""
     blocking: bool = False
     """It needs a thread."""
+    takes_files: bool = False
 
     rules: tuple[Rule, ...] = ()
     """The approval rules that name it, in order."""
@@ -74,6 +79,10 @@ class ToolError(Exception):
 
 class ToolDenied(ToolError):
     """A hook vetoed the call, and the tool did not run."""
+
+
+class BadResult(ToolError):
+    """The tool ran to its end, but what it returned cannot be used."""
 
 
 class OutcomeUnknown(ToolError):

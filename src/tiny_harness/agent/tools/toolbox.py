@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -14,12 +15,21 @@ from tiny_harness.agent.plugins.folders import read_plugin_folders
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.plugins.skills import skill_instructions, skill_tools
 from tiny_harness.agent.tools.binding import shown_schema
-from tiny_harness.agent.tools.functions import Function, as_result
+from tiny_harness.agent.tools.functions import Function
 from tiny_harness.agent.tools.lost_answers import is_lost_answer
 from tiny_harness.agent.tools.portable import by_portable_name
+from tiny_harness.agent.tools.returned import RawBytes, Returned, from_python
 from tiny_harness.agent.tools.rules import held
 from tiny_harness.agent.tools.sources import python_tools, server_tools
-from tiny_harness.agent.tools.tool import OutcomeUnknown, Rule, Tool, ToolDenied, ToolError, ToolUse
+from tiny_harness.agent.tools.tool import (
+    BadResult,
+    OutcomeUnknown,
+    Rule,
+    Tool,
+    ToolDenied,
+    ToolError,
+    ToolUse,
+)
 from tiny_harness.concurrency import FairSlots, OutOfTime, Threads
 from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.config.settings import Settings
@@ -30,6 +40,10 @@ logger = get_logger(__name__)
 
 TOOL_THREADS = 32
 _HOOK_THREADS = 16
+_RAW_BYTES = (
+    "The tool ran, so do not call it again. But it returned raw bytes, which cannot be shown. "
+    "Its author must return a tiny_harness.File."
+)
 
 
 class Toolbox:
@@ -88,13 +102,18 @@ class Toolbox:
                 return rule.settings
         return None
 
-    async def run(self, tool: Tool, use: ToolUse) -> str:
+    async def run(self, tool: Tool, use: ToolUse) -> Returned:
         """The tool's result after the `after_tool` hooks. Every failure is a `ToolError`."""
         try:
             result = await tool.call(use)
         except ToolError as error:
             error.args = (redact_result(str(error)),)
             raise
+        except RawBytes:
+            logger.error(
+                "the tool %s returned bytes. Return File(name, data, media_type).", tool.qualified_name
+            )
+            raise BadResult(_RAW_BYTES) from None
         except OutOfTime as error:
             raise OutcomeUnknown(str(error)) from None
         except BaseException as error:
@@ -105,31 +124,33 @@ class Toolbox:
             raise kind(redact_result(f"{type(error).__name__}: {error}")) from error
         return await self.screen(use, result)
 
-    async def check(self, function: Callable[[ToolUse], object], use: ToolUse) -> str | None:
+    async def check(self, function: Callable[[ToolUse], object], use: ToolUse) -> Returned | None:
         """The result of a call that took effect, or None if it surely did not. Raises OutcomeUnknown."""
         try:
             found = await self._threads.run(partial(function, copy.deepcopy(use)))
-            is_unclear = found is not None and not found
+            is_unclear, result = found is not None and not found, from_python(found)
         except (Exception, SystemExit) as error:
             logger.warning("the check of %s could not tell: %s: %s", use.name, type(error).__name__, error)
             raise OutcomeUnknown from None
         if is_unclear:  # Its writer may have meant a no, and neither a second payment nor none is safe.
             logger.warning("the check of %s returned %r. It must return a result or None.", use.name, found)
             raise OutcomeUnknown
-        return None if found is None else await self.screen(use, as_result(found))
+        return None if found is None else await self.screen(use, result)
 
-    async def screen(self, use: ToolUse, result: str) -> str:
+    async def screen(self, use: ToolUse, result: Returned) -> Returned:
         """A result after the `after_tool` hooks."""
         for plugin in self._plugins:
             if plugin.after_tool is None:
                 continue
             try:
-                replacement = await self._threads.run(partial(plugin.after_tool, use, result))
+                replacement = await self._threads.run(partial(plugin.after_tool, use, result.text))
             except Exception:
                 # The hook may be there to hide something, and an error would invite a second call.
                 logger.exception("the after_tool hook of plugin %s failed", plugin.name)
-                return f"The tool ran, but its result is withheld because {plugin.name} could not check it."
-            result = result if replacement is None else str(replacement)
+                return Returned(
+                    f"The tool ran, but its result is withheld because {plugin.name} could not check it."
+                )
+            result = result if replacement is None else replace(result, text=str(replacement))
         return result
 
 

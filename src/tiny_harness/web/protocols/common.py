@@ -89,7 +89,7 @@ class Exchange:
         return task
 
     async def send(self, message_id: str, content: Content, context_id: str, after: Task | None) -> Sent:
-        message = checked_message(_message(message_id, content))
+        message = await checked_message(self.caller, _message(message_id, content))
         self.caller.count_user(self.caller.participant)
         return await self.chat.send(message_id, message, context_id, after, begin_trace(self.request.headers))
 
@@ -98,7 +98,7 @@ class Exchange:
     ) -> Sent:
         form = reply if isinstance(reply, dict) else None
         content = [a2a.Part(text=to_json(reply).decode())] if isinstance(reply, dict) else reply
-        message = checked_message(_message(message_id, content))
+        message = await checked_message(self.caller, _message(message_id, content))
         return await self.chat.respond(message_id, message, task, request_id, form)
 
     @contextmanager

@@ -1,0 +1,130 @@
+"""`[agent] output`: the shape that an answer must have."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from pydantic import JsonValue, TypeAdapter, ValidationError
+from pydantic_core import from_json
+from referencing import Registry
+
+from tiny_harness.concurrency import Threads
+from tiny_harness.config import Settings
+from tiny_harness.config.imports import import_object
+from tiny_harness.config.origin import read_text
+from tiny_harness.errors import ConfigError
+from tiny_harness.task.progress import TypedAnswer
+from tiny_harness.task.requests import MAX_NESTING, nests_too_deep
+from tiny_harness.task.transcript import JsonObject
+from tiny_harness.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+_THREADS = 8
+_MAX_PROBLEMS = 10
+_FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class _Misfit(Exception):
+    def __init__(self, *problems: str) -> None:
+        # A problem may quote the value, which may be huge, between its place and its cause.
+        short = (each if len(each) <= 300 else f"{each[:100]} … {each[-200:]}" for each in problems)
+        super().__init__("; ".join([*short][:_MAX_PROBLEMS]))
+
+
+class AnswerType:
+    def __init__(self, schema: JsonObject, validate: Callable[[str], JsonValue], seconds: float) -> None:
+        self.schema, self._validate = schema, validate
+        self._threads = Threads(_THREADS, seconds)
+        self.instructions = (
+            "Your final answer must be JSON that fits this JSON Schema, with no other text. "
+            f"Before that, call tools as usual.\n{json.dumps(schema, ensure_ascii=False)}"
+        )
+
+    async def read(self, text: str) -> TypedAnswer | None:
+        """None if the type's own code failed, which the model cannot mend."""
+        try:
+            return TypedAnswer(str(await self._threads.run(partial(self._as_json, text.strip()))))
+        except _Misfit as misfit:
+            return TypedAnswer(problem=str(misfit))
+        except Exception:
+            log.exception("[agent] output could not validate an answer")
+            return None
+
+    def _as_json(self, text: str) -> str:
+        text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+        try:
+            json.dumps(written := from_json(text, allow_inf_nan=False), allow_nan=False)
+        except (ValueError, TypeError) as error:
+            raise _Misfit(f"it is not JSON ({error})") from None
+        if nests_too_deep(written):
+            raise _Misfit(f"it nests over {MAX_NESTING} levels deep")
+        value = self._validate(text)
+        try:
+            return json.dumps(value, ensure_ascii=False, allow_nan=False)
+        except ValueError:
+            raise _Misfit("it has a number that is not finite") from None
+
+
+def load_answer_type(settings: Settings) -> AnswerType | None:
+    """It blocks while the user's code is imported."""
+    if (name := settings.agent.output) is None:
+        return None
+    try:
+        schema, validate = _from_file(name) if name.lower().endswith(".json") else _from_type(name)
+    except ConfigError as error:
+        raise ConfigError(f"{settings.label}: [agent] output: {error}") from None
+    return AnswerType(schema, validate, settings.tools.timeout)
+
+
+def _from_type(name: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
+    found = import_object(name)
+    try:
+        adapter = TypeAdapter(cast(type[object], found))
+        schema = adapter.json_schema()
+    except Exception as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise ConfigError(f"{name} is not a type that JSON can express: {cause}.") from None
+
+    def validate(text: str) -> JsonValue:
+        try:
+            return adapter.dump_python(adapter.validate_json(text), mode="json", by_alias=True)
+        except ValidationError as error:
+            raise _Misfit(*(_at(each["loc"], each["msg"]) for each in error.errors())) from None
+
+    return schema, validate
+
+
+def _from_file(path: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
+    try:
+        schema: JsonValue = json.loads(read_text(Path(path)))
+        if not isinstance(schema, dict):
+            raise ValueError("must hold one JSON object.")
+        kind = validator_for(schema, default=Draft202012Validator)
+        kind.check_schema(schema)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}.") from None
+    except SchemaError as error:
+        raise ConfigError(f"{path} is not a valid JSON Schema: {_at(error.path, error.message)}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} {error}") from None
+    if outside := re.search(r'"\$ref": "([^#"][^"]*)"', json.dumps(schema)):
+        raise ConfigError(f"{path} refers to {outside[1]}, which is never fetched. Copy it under $defs.")
+    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+    def validate(text: str) -> JsonValue:
+        value = from_json(text)
+        if problems := [_at(each.absolute_path, each.message) for each in validator.iter_errors(value)]:
+            raise _Misfit(*problems)
+        return value
+
+    return schema, validate
+
+
+def _at(place: Sequence[int | str], problem: str) -> str:
+    return f"{'.'.join(map(str, place))}: {problem}" if place else problem

@@ -1,0 +1,89 @@
+"""Lifting the files out of a large request, before anything parses it.
+
+Each parser on a request's way would hold up the event loop for every megabyte of base64. So a file is
+decoded once, here, and a short random token takes its place in the JSON.
+"""
+
+import base64
+import re
+import secrets
+
+import anyio.lowlevel
+from pydantic_core import from_json
+
+from tiny_harness.web.limits import Refusal
+
+SMALL_REQUEST = 1024 * 1024
+"""Up to this size, a request is parsed as it is."""
+
+_SMALLEST_FILE = 8 * 1024
+_DECODED_AT_ONCE = 1024 * 1024
+# What each protocol calls a file's bytes. Some put the start of a data URL before them.
+_START = re.compile(
+    rb'"(?:raw|bytes|(?P<twice>fileWithBytes|file_with_bytes)|url|file_data|data|value)"'
+    rb'\s*+:\s*+"(?:data:[^",]{0,200},)?'
+)
+
+
+class Uploads:
+    def __init__(self, max_other_bytes: float) -> None:
+        """`max_other_bytes` bounds all of the request that is not a file."""
+        self._max_other_bytes = max_other_bytes
+        self._files: dict[bytes, bytes] = {}
+
+    async def lift(self, body: bytes) -> bytes:
+        """The body without its files."""
+        rest, done = bytearray(), 0
+        while match := _START.search(body, done, done + self._room(body, rest)):
+            start, end = match.end(), max(match.end(), body.find(b'"', match.end()))
+            data = await _decoded(body, start, end) if end - start >= _SMALLEST_FILE else None
+            if data is not None:
+                stand_in = base64.b64encode(token := secrets.token_bytes(24))
+                if match["twice"]:
+                    # A2A 0.3 over HTTP+JSON, where the SDK encodes a file twice.
+                    data, stand_in = await _decoded(data, 0, len(data)) or data, base64.b64encode(stand_in)
+                self._files[token] = data
+                rest += body[done:start] + stand_in
+            elif end - done <= self._room(body, rest):
+                rest += body[done:end]
+            else:
+                break
+            done = end
+        if len(body) - done > self._room(body, rest):
+            raise self._refusal()
+        return bytes(rest + body[done:])
+
+    def take(self, decoded: bytes) -> bytes:
+        """The bytes of a file, given what the parsed request has in their place."""
+        return self._files.pop(decoded, decoded)
+
+    def require_all_taken(self) -> None:
+        """What looked like a file may have stood anywhere, and must not reach the task as a token."""
+        if self._files:
+            raise Refusal(413, "A large request may have long base64 text only in its files. Send it as one.")
+
+    def _room(self, body: bytes, rest: bytearray) -> int:
+        return int(min(len(body), self._max_other_bytes - len(rest)))
+
+    def _refusal(self) -> Refusal:
+        return Refusal(
+            413,
+            f"Apart from its files, the request is over the limit of {self._max_other_bytes} bytes. "
+            "Send less, and send each file as valid base64.",
+        )
+
+
+async def _decoded(body: bytes, start: int, end: int) -> bytes | None:
+    """In either alphabet, padded or not, and with the escapes and line breaks that some encoders add."""
+    pieces: list[bytes] = []
+    try:
+        if body.find(b"\\", start, end) >= 0:
+            body = from_json(b'"%b"' % body[start:end]).encode().translate(None, b"\r\n")
+            start, end = 0, len(body)
+        for at in range(start, end, _DECODED_AT_ONCE):
+            await anyio.lowlevel.checkpoint()
+            text = body[at : min(at + _DECODED_AT_ONCE, end)]
+            pieces.append(base64.b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True))
+    except ValueError:
+        return None
+    return b"".join(pieces)
