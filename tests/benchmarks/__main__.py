@@ -22,6 +22,7 @@ USUAL = [
     neighbours.mounted,
     neighbours.flood,
     neighbours.large,
+    neighbours.uploads,
     footprint.start,
     footprint.memory,
     scale.store,

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from tests.benchmarks.model import answer_after, tokens
 from tests.support.process import message, state_of, text_of
 
+_PIECE = 1 << 20
+
 
 class Connection:
     def __init__(self, url, user="alice"):
@@ -24,17 +26,26 @@ class Connection:
     async def request(self, method, params):
         """Sends, and returns the response's headers."""
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        self._writer.write(
+        return await self.post(body.encode())
+
+    async def post(self, body):
+        head = (
             f"POST {self._url.path}/ HTTP/1.1\r\nhost: {self._url.netloc}\r\n"
             "content-type: application/json\r\na2a-version: 1.0\r\n"
-            f"x-participant-id: {self._user}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+            f"x-participant-id: {self._user}\r\ncontent-length: {len(body)}\r\n\r\n"
         )
+        self._writer.write(head.encode() + body[:_PIECE])
+        for start in range(_PIECE, len(body), _PIECE):  # All at once, it would stall the measuring client.
+            await self._writer.drain()
+            self._writer.write(body[start : start + _PIECE])
         status, *lines = (await self._reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
         assert " 200" in status, status
         return dict(line.split(": ", 1) for line in lines)
 
     async def call(self, method, params):
-        headers = await self.request(method, params)
+        return await self.answer(await self.request(method, params))
+
+    async def answer(self, headers):
         answer = json.loads(await self._reader.readexactly(int(headers["content-length"])))
         assert "result" in answer, answer
         return answer["result"]

@@ -1,13 +1,16 @@
 """What it costs an agent to share a process."""
 
 import asyncio
+import base64
+import json
+import os
 import time
 
 from tests.benchmarks import table
 from tests.benchmarks.client import Connection
 from tests.benchmarks.rig import Rig
-from tests.benchmarks.sampling import medians
-from tests.support.process import Process, message
+from tests.benchmarks.sampling import medians, megabytes
+from tests.support.process import Process, message, state_of
 
 SAMPLES = 60
 
@@ -62,3 +65,33 @@ async def large(folder, model_url):
                 await asyncio.sleep(0.01)
             await load
     table.figure("Longest wait beside the largest messages", max(waits), "s", at_most=0.5)
+
+
+async def uploads(folder, model_url):
+    """Ten users send a file of 20 MB at once. Another user of that agent goes on asking for plain replies."""
+    raw = base64.b64encode(os.urandom(20_000_000))
+    params = message("plain")
+    params["message"]["parts"].append({"raw": "RAW", "filename": "scans.zip"})
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}).encode()
+    body = body.replace(b"RAW", raw)
+
+    async def upload(url, user):
+        async with Connection(url, user) as connection:
+            task = (await connection.answer(await connection.post(body)))["task"]
+            assert state_of(task) == "COMPLETED", task
+
+    with Rig(folder, model_url, agents=1, extras=('agent.accepts = ["*/*"]\n',)).service() as service:
+        async with Connection(url := f"{service.url}/agents/agent-0") as calm:
+            await medians(10, {"plain": calm.plain})
+            before, waits = megabytes(service.pid), []
+            load = asyncio.gather(*(upload(url, f"user-{number}") for number in range(10)))
+            while not load.done():
+                began = time.perf_counter()
+                await calm.plain()
+                waits.append(time.perf_counter() - began)
+                await asyncio.sleep(0.05)
+            await load
+            await asyncio.sleep(3)
+            kept = megabytes(service.pid) - before
+    table.figure("Slowest reply beside ten uploads of 20 MB", max(waits), "s", at_most=0.5)
+    table.figure("Memory that they leave behind", kept, "MB", at_most=40)
