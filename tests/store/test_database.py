@@ -63,8 +63,20 @@ async def test_the_migrations_build_the_tables_that_the_code_declares(settings):
         options = {"version_table": schema.VERSION_TABLE}
         return compare_metadata(MigrationContext.configure(connection, opts=options), tables.metadata)
 
+    def rebuild(connection):
+        tables.metadata.drop_all(connection)
+        connection.execute(text(f"DROP TABLE {schema.VERSION_TABLE}"))
+        schema.migrate(connection, "head")
+
+    def indexes(connection):
+        sqlite = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
+        postgres = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND indexname !~ '_pk'"
+        return set(connection.scalars(text(postgres if settings.store.url_env else sqlite)))
+
     async with open_database(settings) as database:
-        assert await database.read(differences) == []
+        of_a_new_store = await database.read(indexes)
+        await database.write("", rebuild)
+        assert (await database.read(differences), await database.read(indexes)) == ([], of_a_new_store)
     scripts = ScriptDirectory(Path(schema.__file__).with_name("migrations"))
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == schema.REVISIONS
 

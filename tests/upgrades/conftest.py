@@ -4,8 +4,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from alembic import command
-from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, insert, make_url, select
 
 from tests.support.postgres import new_database
@@ -39,9 +37,7 @@ def _on_postgres(path):
     with source.connect() as old, target.begin() as new:
         tables.reflect(old)
         version = tables.tables[schema.VERSION_TABLE]
-        config = Config(attributes={"connection": new, "version_table": version.name})
-        config.set_main_option("script_location", str(Path(schema.__file__).with_name("migrations")))
-        command.upgrade(config, old.scalar(select(version)))
+        schema.migrate(new, old.scalar(select(version)))
         for table in set(tables.sorted_tables) - {version}:
             for row in old.execute(select(table)).mappings():
                 new.execute(insert(table), dict(row))

@@ -57,12 +57,13 @@ class Database:
     async def migrate(self) -> None:
         def migrate() -> None:
             with _migrating, self.engine.connect() as connection:
-                current = schema.is_current(connection, self.name)
+                revision = schema.revision_of(connection, self.name)
                 connection.rollback()
                 if self.is_sqlite:  # Each time, as a backup made with VACUUM INTO has lost it.
                     _use_write_ahead_log(connection)
-                if not current:
-                    schema.load_alembic()
+                if revision != schema.REVISIONS[-1]:
+                    if revision:
+                        schema.load_alembic()
                     self._transact(connection, "tiny-harness schema", partial(schema.upgrade, name=self.name))
 
         try:
