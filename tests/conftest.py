@@ -82,8 +82,14 @@ async def start(base_settings):
         finally:
             left.set()
 
-    async def start(model=None, tools=(), plugins=(), commands=(), id="desk", functions=(), **sections):
-        """`tools` is a list of functions, or the [tools] section, with the list in `functions`."""
+    async def start(
+        model=None, tools=(), plugins=(), commands=(), id="desk", functions=(), sections=(), **more
+    ):
+        """`tools` is a list of functions, or the [tools] section, with the list in `functions`.
+
+        `sections` is for a [model] section, whose name is taken.
+        """
+        sections = dict(sections, **more)
         if isinstance(tools, dict):
             sections["tools"], tools = tools, functions
         own = {

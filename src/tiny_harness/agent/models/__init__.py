@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
 import anyio
@@ -47,11 +48,24 @@ async def open_model(settings: "Settings", position: int = 0) -> AsyncGenerator[
         finally:
             with anyio.move_on_after(2, shield=True):
                 await provider.aclose()
+    elif table.name:
+        async with await load(lambda: _other_provider(where, table, headers)) as model:
+            yield model
     elif table.factory:
         # A stop does not wait for a factory that is still loading.
         yield await anyio.to_thread.run_sync(_from_factory, where, table.factory, abandon_on_cancel=True)
     else:
         raise ConfigError(f"{settings.label}: there is no model. Add [openai], [anthropic] or [model].")
+
+
+def _other_provider(
+    where: str, table: ModelSettings, headers: Mapping[str, str]
+) -> AbstractAsyncContextManager[Model]:
+    if find_spec("pydantic_ai") is None:
+        raise ConfigError(f"{where} name needs the extra `providers`. Install tiny-harness[providers].")
+    from tiny_harness.agent.models.other_providers import OtherProvider
+
+    return OtherProvider(where, table, headers).connected()
 
 
 async def _require_prices(settings: "Settings", lineup: Lineup) -> None:

@@ -54,11 +54,11 @@ class Candidate:
 
     def addressed(self, request: ModelRequest) -> ModelRequest:
         """The request without what is only for another model: its opaque data, and the user's choices."""
-        own = self.source("")
+        own, is_choice = self.source(""), request.model == self.name and self.name in self.table.models
         return replace(
             request,
             messages=[self._readable(message, own) for message in request.messages],
-            model=None if self.is_fallback or self.name not in self.table.models else request.model,
+            model=request.model if is_choice else None,
             effort=None if self.is_fallback else request.effort,
         )
 

@@ -35,8 +35,8 @@ from tiny_harness.telemetry.logs import get_logger
 
 log = get_logger(__name__)
 
-_LONGEST_CALL = 1800
-_CONNECT_SECONDS = 10
+LONGEST_CALL = 1800
+CONNECT_SECONDS = 10
 _CLOSING_SECONDS = 1
 _DEEPEST_KEPT = 100
 """The store could not read back JSON that nests twice as deep."""
@@ -58,7 +58,7 @@ class Provider:
     def __init__(self, settings: ProviderSettings, key: str | None, headers: Mapping[str, str]) -> None:
         self._settings = settings
         self._dialect, self._url, self._headers = endpoint_of(settings, key, headers)
-        self._timeout = httpx2.Timeout(settings.timeout, connect=min(_CONNECT_SECONDS, settings.timeout))
+        self._timeout = httpx2.Timeout(settings.timeout, connect=min(CONNECT_SECONDS, settings.timeout))
         self._quirks: dict[tuple[str, str | None], Quirk] = {}
         """By model and effort, so that what one conversation chose changes nothing for another."""
         self._histories = Histories()
@@ -67,7 +67,7 @@ class Provider:
         self._options = {k: v for k, v in sampling.items() if v is not None} | settings.extra_body
 
     async def __call__(self, request: ModelRequest) -> Reply:
-        longest = max(_LONGEST_CALL, self._settings.timeout)
+        longest = max(LONGEST_CALL, self._settings.timeout)
         with anyio.move_on_after(longest):
             try:
                 ask = partial(self._ask, read_tokens=self._settings.max_output_tokens)
@@ -127,7 +127,7 @@ class Provider:
             log.warning("requests for the model %s are adjusted from now on: %s", model, learned.name)
             self._quirks[choice] = self._quirks.get(choice, known) | learned
         _check_room(reply)
-        reply = written.parameters.undone(_storable(reply))
+        reply = written.parameters.undone(storable(reply))
         return replace(reply, opaque=written.history.seal(reply.opaque))
 
     def _write(self, request: ModelRequest, model: str, quirks: Quirk) -> _Written:
@@ -198,7 +198,7 @@ def _check_room(reply: Reply) -> None:
         raise ContextTooLong("The prompt filled the model's context window and left no room to answer.")
 
 
-def _storable(reply: Reply) -> Reply:
+def storable(reply: Reply) -> Reply:
     """A stream can split a character in two, or end in half of one."""
 
     def whole(opaque: JsonObject | None) -> JsonObject | None:

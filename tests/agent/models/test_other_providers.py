@@ -1,0 +1,96 @@
+"""`[model] name`, through the real SDKs of Bedrock and Gemini."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.agent.models.talking import HELLO, LOOKUP, STORED, with_results
+from tests.support.clouds import AWS_SECRET, BEDROCK, GEMINI, SIGNATURE, fake_cloud
+from tests.support.providers import Fail, Say
+from tiny_harness import ConfigError, ContextTooLong, ModelError, ModelRequest, Settings, Usage
+from tiny_harness.agent.models import open_model
+
+each_cloud = pytest.mark.parametrize("name", [BEDROCK, GEMINI], ids=["bedrock", "gemini"])
+
+
+@pytest.fixture
+def cloud(monkeypatch):
+    with fake_cloud() as cloud:
+        for variable, value in cloud.env.items():
+            monkeypatch.setenv(variable, value)
+        yield cloud
+
+
+@asynccontextmanager
+async def asking(name, **settings):
+    async with open_model(Settings(model={"name": name, **settings})) as model:
+
+        async def ask(*messages, emit=lambda _: None, tools=(LOOKUP,), **more):
+            reply = await model(ModelRequest("Be brief.", messages or [HELLO], tools, emit, **more))
+            return STORED.validate_json(STORED.dump_json(reply))
+
+        yield ask
+
+
+@each_cloud
+async def test_text_streams_and_a_call_goes_back_with_its_signature(cloud, name):
+    cloud.script(Say("Looking for it now.", [("lookup", {"id": 48213})], think=True), "Shipped.")
+    streamed = []
+    async with asking(name, temperature=0, max_output_tokens=5000, headers={"x-team": "desk"}) as ask:
+        reply = await ask(emit=streamed.append)
+        answer = await ask(HELLO, *with_results(reply))
+
+    assert (len(streamed), "".join(streamed), reply.usage) == (3, reply.text, Usage(100, 7, 60))
+    assert [(call.name, json.loads(call.arguments)) for call in reply.calls] == [("lookup", {"id": 48213})]
+    assert (answer.text, answer.stop, cloud.headers[0]["x-team"]) == ("Shipped.", "done", "desk")
+    first, second = map(json.dumps, cloud.bodies)
+    assert [
+        part for part in ("Be brief.", "Finds an order.", '"temperature": 0', "5000") if part not in first
+    ] == []
+    assert [part for part in (SIGNATURE, "48213", "found") if part not in second] == []
+
+
+@each_cloud
+async def test_only_a_reply_that_says_so_is_done(cloud, name):
+    cloud.script(Say("Half", stop="cut_off"), Say("No.", stop="refused"), Say("Your refund is", breaks="end"))
+    async with asking(name) as ask:
+        assert [(await ask()).stop, (await ask()).stop] == ["cut_off", "refused"]
+        with pytest.raises(ModelError) as caught:
+            await ask()
+    assert caught.value.retryable
+
+
+@each_cloud
+async def test_the_sdk_leaves_retries_to_the_step(cloud, name):
+    async with asking(name) as ask:
+        for fail, retryable in [
+            (Fail(429, "Too many requests", "ThrottlingException"), True),
+            (Fail(503, "Try later", "ServiceUnavailableException"), True),
+            (Fail(403, "Not yours", "AccessDeniedException"), False),
+        ]:
+            cloud.script(fail)
+            with pytest.raises(ModelError, match=fail.message) as caught:
+                await ask()
+            assert (caught.value.retryable, len(cloud.bodies)) == (retryable, 1)
+
+
+async def test_bedrock_takes_extra_fields_and_its_errors_are_understood_and_redacted(cloud):
+    cloud.script(Fail(400, f"Input is too long for requested model. {AWS_SECRET}", "ValidationException"))
+    async with asking(BEDROCK, extra_body={"top_k": 5}) as ask:
+        with pytest.raises(ContextTooLong, match=r"\[redacted\]"):
+            await ask()
+    assert cloud.bodies[0]["additionalModelRequestFields"] == {"top_k": 5}
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ({"name": "bedrok:claude"}, "cannot use bedrok:claude: Unknown model"),
+        ({"name": GEMINI, "extra_body": {"seed": 7}}, "has extra_body, which cannot be sent"),
+    ],
+)
+async def test_a_model_that_cannot_work_is_refused_at_the_start(cloud, table, words):
+    with pytest.raises(ConfigError, match=words):
+        async with asking(**table):
+            pass
