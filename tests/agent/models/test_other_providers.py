@@ -1,6 +1,7 @@
 """`[model] name`, through the real SDKs of Bedrock and Gemini."""
 
 import json
+from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import pytest
@@ -8,8 +9,21 @@ import pytest
 from tests.agent.models.talking import HELLO, LOOKUP, STORED, with_results
 from tests.support.clouds import AWS_SECRET, BEDROCK, GEMINI, SIGNATURE, fake_cloud
 from tests.support.providers import Fail, Say
-from tiny_harness import ConfigError, ContextTooLong, ModelError, ModelRequest, Settings, Usage
+from tiny_harness import (
+    ConfigError,
+    ContextTooLong,
+    File,
+    ModelError,
+    ModelRequest,
+    Reply,
+    Settings,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from tiny_harness.agent.models import open_model
+from tiny_harness.task.files import Attachment
 
 each_cloud = pytest.mark.parametrize("name", [BEDROCK, GEMINI], ids=["bedrock", "gemini"])
 
@@ -94,3 +108,32 @@ async def test_a_model_that_cannot_work_is_refused_at_the_start(cloud, table, wo
     with pytest.raises(ConfigError, match=words):
         async with asking(**table):
             pass
+
+
+@each_cloud
+async def test_files_reach_the_model_and_one_that_it_refuses_becomes_a_notice(cloud, name):
+    contents = {"dent.png": b"a photo", "bill.pdf": b"a paper", "map.png": b"a chart"}
+    photo, paper, chart = (Attachment.of(File(*each)) for each in contents.items())
+    conversation = (
+        UserMessage("See.", files=(photo, paper)),
+        Reply(calls=(ToolCall("lookup", id="call00001"),)),
+        ToolResult("call00001", "lookup", "found", files=(chart,)),
+    )
+    cloud.script(Fail(400, "Could not process image", "ValidationException"), "Seen.")
+    async with asking(name) as ask:
+        assert (await ask(*conversation)).text == "Seen."
+
+    sent = [
+        [b64encode(data).decode() in json.dumps(body) for data in contents.values()] for body in cloud.bodies
+    ]
+    assert sent == [[True, True, True], [False, False, True]]
+    assert "You cannot see what is in it" in json.dumps(cloud.bodies[1])
+
+
+@each_cloud
+async def test_a_schema_is_sent_unless_the_provider_refuses_it(cloud, name):
+    schema = {"type": "object", "properties": {"verdict": {"type": "string"}}, "required": ["verdict"]}
+    cloud.script(Fail(400, "This JSON schema is not supported", "ValidationException"), '{"verdict": "pay"}')
+    async with asking(name) as ask:
+        assert (await ask(tools=(), output_schema=schema)).text == '{"verdict": "pay"}'
+    assert ["verdict" in json.dumps(body) for body in cloud.bodies] == [True, False]

@@ -10,6 +10,7 @@ from pydantic_ai import messages as ai
 from tiny_harness.agent.models.history import ModelTurn, PromptTurn
 from tiny_harness.agent.models.json_fields import list_at, text_at
 from tiny_harness.agent.models.output import Output
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import Reply, ToolCall, Usage
 
 _Part = ai.TextPart | ai.ThinkingPart | ai.ToolCallPart
@@ -46,12 +47,16 @@ def _said(turn: ModelTurn) -> Iterator[_Part]:
 
 def _heard(turn: PromptTurn) -> Iterator[ai.ModelRequestPart]:
     if not isinstance(turn, ModelTurn):
-        yield ai.UserPromptPart(turn)
+        yield ai.UserPromptPart(_content(turn.text, turn.files))
         return
     for call in turn.calls:
-        yield ai.ToolReturnPart(
-            call.name, call.result, call.id, outcome="failed" if call.failed else "success"
-        )
+        outcome = "failed" if call.failed else "success"
+        yield ai.ToolReturnPart(call.name, _content(call.result, call.files), call.id, outcome=outcome)
+
+
+def _content(text: str, files: Sequence[Attachment]) -> str | list[str | ai.BinaryContent]:
+    binary = [ai.BinaryContent(f.data or b"", media_type=f.media_type, identifier=f.short_id) for f in files]
+    return [text, *binary] if binary else text
 
 
 def take(event: ai.ModelResponseStreamEvent, output: Output) -> None:

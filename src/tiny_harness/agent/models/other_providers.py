@@ -11,18 +11,21 @@ from pydantic_ai import exceptions, messages
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model as Client
 from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings as Options
 from pydantic_ai.tools import ToolDefinition
 
 from tiny_harness.agent.models import other_messages
 from tiny_harness.agent.models.endings import ending
 from tiny_harness.agent.models.failures import Filtered, QuotaSpent, failure, shown
+from tiny_harness.agent.models.files import ask_with_readable_files
 from tiny_harness.agent.models.history import History
 from tiny_harness.agent.models.output import Output, TooMuch
 from tiny_harness.agent.models.parameters import PlainParameters
 from tiny_harness.agent.models.protocol import ContextTooLong, Model, ModelError, ModelRequest
 from tiny_harness.agent.models.provider import CONNECT_SECONDS, LONGEST_CALL, storable
-from tiny_harness.agent.models.quirks import Quirk
+from tiny_harness.agent.models.quirks import Quirk, quirks_named_in
+from tiny_harness.agent.models.structured import schema_to_send
 from tiny_harness.config.models import ModelSettings
 from tiny_harness.errors import ConfigError
 from tiny_harness.task.transcript import Reply
@@ -60,10 +63,22 @@ class OtherProvider:
         longest = max(LONGEST_CALL, self._settings.timeout)
         with anyio.move_on_after(longest):
             try:
-                return await self._ask(request)
+                return await ask_with_readable_files(self._ask_with_or_without_schema, request)
             except Filtered as error:
                 return Reply(str(error), stop="refused")
         raise ModelError(f"The model was still answering after {longest:g} s.", retryable=True)
+
+    async def _ask_with_or_without_schema(self, request: ModelRequest) -> Reply:
+        """A provider takes only some schemas. The instructions have it too, and the answer is checked."""
+        client = self._clients[request.model or self._settings.default_model]
+        schema = schema_to_send(request, Quirk.SCHEMA_BLOCKS_TOOLS)
+        if schema and client.profile.get("supports_json_schema_output"):
+            try:
+                return await self._ask(replace(request, output_schema=schema))
+            except ModelError as error:
+                if error.retryable or Quirk.NO_OUTPUT_SCHEMA not in quirks_named_in(str(error)):
+                    raise
+        return await self._ask(replace(request, output_schema=None))
 
     async def _ask(self, request: ModelRequest) -> Reply:
         name = request.model or self._settings.default_model
@@ -153,8 +168,10 @@ def _bedrock(name: str, settings: ModelSettings) -> Client:
 
 
 def _parameters(request: ModelRequest) -> ModelRequestParameters:
-    instructions = request.instructions.strip()
+    instructions, schema = request.instructions.strip(), request.output_schema
     return ModelRequestParameters(
+        output_mode="native" if schema else "text",
+        output_object=OutputObjectDefinition(schema, name="answer") if schema else None,
         instruction_parts=[messages.InstructionPart(instructions)] if instructions else [],
         function_tools=[
             # Strict mode would make every optional parameter required.
