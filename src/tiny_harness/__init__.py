@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from tiny_harness.agent.commands import Command, CommandCall
     from tiny_harness.agent.models.protocol import ContextTooLong, Model, ModelError, ModelRequest
     from tiny_harness.agent.plugins.plugin import Plugin
+    from tiny_harness.agent.screens.screen import Refused, Said
     from tiny_harness.agent.tools.results import from_untrusted
     from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolError, ToolUse
     from tiny_harness.config import Settings
@@ -32,8 +33,10 @@ __all__ = [
     "OutcomeUnknown",
     "Participant",
     "Plugin",
+    "Refused",
     "Reply",
     "RouteOptions",
+    "Said",
     "Settings",
     "ToolCall",
     "ToolError",
@@ -51,6 +54,7 @@ _MODULES = {
     "agent.commands": ("Command", "CommandCall"),
     "agent.models.protocol": ("ContextTooLong", "Model", "ModelError", "ModelRequest"),
     "agent.plugins.plugin": ("Plugin",),
+    "agent.screens.screen": ("Refused", "Said"),
     "agent.tools.results": ("from_untrusted",),
     "agent.tools.tool": ("OutcomeUnknown", "ToolError", "ToolUse"),
     "config": ("Settings",),

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from tiny_harness.agent.screens.messages import screened_decision
+from tiny_harness.agent.screens.screen import Screen, Screening
 from tiny_harness.agent.tools.arguments import schema_problems
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
@@ -21,8 +23,15 @@ class OwnRequest(UnknownApproval):
     pass
 
 
-async def decide(store: Store, approval_id: str, decision: Decision, by: Participant, via: Channel) -> Task:
-    """Dispatch the task afterwards. Raises UnknownApproval, AlreadyDecided or BadEdit."""
+async def decide(
+    store: Store,
+    approval_id: str,
+    decision: Decision,
+    by: Participant,
+    via: Channel,
+    on_message: Screen | None = None,
+) -> Task:
+    """Dispatch the task afterwards. Raises UnknownApproval, AlreadyDecided, BadEdit or Refused."""
     if not (is_valid_id(approval_id) and (found := await store.approvals.find(approval_id))):
         raise UnknownApproval
     approval, audience = found
@@ -31,6 +40,8 @@ async def decide(store: Store, approval_id: str, decision: Decision, by: Partici
     # Whoever can run the command can write to the store, so no list of people would hold them back.
     if via != "command" and not audience.admits(by):
         raise UnknownApproval
+    if on_message:
+        decision = await screened_decision(Screening(on_message, by), decision, approval.arguments)
 
     def take(task: Task) -> None:
         call = decisions.decide(task, approval_id, decision, by, via)

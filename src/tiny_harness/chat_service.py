@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
+from tiny_harness.agent.screens.screen import WITHHELD, Refused, Screen, Screening
 from tiny_harness.agent.tools.results import from_untrusted
 from tiny_harness.config import Settings
 from tiny_harness.store.rows import UnknownTask
@@ -57,6 +58,16 @@ class ShownCall:
     call: Call
     arguments: str
     result: str | None
+
+
+async def _screened(screen: Screen, task: Task, shown: ShownCall) -> ShownCall:
+    """A call is stored as it ran, so it is screened when it is read."""
+    screening, arguments, result = Screening(screen, task.user), "{}", shown.result and WITHHELD
+    with suppress(Refused):
+        arguments = await screening.json(shown.arguments)
+    with suppress(Refused):
+        result = shown.result and await screening.json(shown.result)
+    return ShownCall(shown.call, arguments, result)
 
 
 def is_paused(status: Status) -> bool:
@@ -169,12 +180,14 @@ class ChatService:
         results = {
             at: from_untrusted(entry.text) for at, entry in entries.items() if isinstance(entry, ToolResult)
         }
-        return [
+        shown = [
             ShownCall(
                 c, arguments.get(c.position, "{}"), results.get(c.position) if c.entry.outcome else None
             )
             for c in calls
         ]
+        screen = self._tasks.on_answer
+        return [await _screened(screen, task, each) for each in shown] if screen else shown
 
     async def turn(self, **match: str) -> ChatTurn | None:
         """Their newest turn with those fields. An anonymous caller has to name a context that we made."""

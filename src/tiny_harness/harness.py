@@ -18,7 +18,9 @@ from tiny_harness.agent.builtins import builtin_tools, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
 from tiny_harness.agent.models import open_models
 from tiny_harness.agent.models.protocol import Model
+from tiny_harness.agent.plugins.loading import load_plugins, screen_of
 from tiny_harness.agent.plugins.plugin import Plugin
+from tiny_harness.agent.screens.screen import Screen
 from tiny_harness.agent.tools.functions import Function
 from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.approval_service import recheck_requests
@@ -81,8 +83,8 @@ class Harness:
         self.settings = settings
         self._given_client, self._with_worker, self._log_stream = client, with_worker, log_stream
         self._model, self._tools, self._plugins = model, tools, plugins
-        own_commands = [*commands, *(command for plugin in plugins for command in plugin.commands)]
-        self._commands = Commands(settings, own_commands, built_in=builtin_commands)
+        self._own_commands, self._builtin_commands = commands, builtin_commands
+        self._commands_with(plugins)  # A mistake in those given here is raised here.
         self._mounting = Mounting(settings, prefix, self._open_state)
         self._gate: StartGate | None = None
         self._life: asyncio.Task[None] | None = None
@@ -215,7 +217,11 @@ class Harness:
             raise ConfigError(*problems)
         stack.enter_context(registry.register(settings, url))
         store = await stack.enter_async_context(open_store(settings))
-        agent = await self._open_agent(stack, store) if self._with_worker else None
+        plugins = [*self._plugins]
+        if settings.python_plugins:
+            plugins += await anyio.to_thread.run_sync(load_plugins, settings, abandon_on_cancel=True)
+        on_message, on_answer = (screen_of(settings, plugins, each) for each in ("on_message", "on_answer"))
+        agent = await self._open_agent(stack, store, plugins, on_answer) if self._with_worker else None
         client = (await self._gate() if self._gate else None) or self._given_client
         listeners = Listeners()
         watchers: list[Job] = [
@@ -233,7 +239,7 @@ class Harness:
         dispatcher = await stack.enter_async_context(open_dispatcher(temporal, store, runners))
         if settings.agents:
             log.info("agents roster: %s", ", ".join(entry.id for entry in settings.agents))
-        tasks = TaskService(settings, url, store, dispatcher, stopping)
+        tasks = TaskService(settings, url, store, dispatcher, stopping, on_message, on_answer)
         worker = agent and runners and build_worker(client, agent, runners, dispatcher, partial(_fire, tasks))
         self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
         if not (agent and worker and runners):
@@ -248,7 +254,13 @@ class Harness:
         watchers.append(lambda: keep_beating(agent, dispatcher))
         return work, [*watchers, lambda: dispatcher.keep_watch(settings.task_queue)]
 
-    async def _open_agent(self, stack: AsyncExitStack, store: Store) -> Agent:
+    def _commands_with(self, plugins: Sequence[Plugin]) -> Commands:
+        own = [*self._own_commands, *(command for plugin in plugins for command in plugin.commands)]
+        return Commands(self.settings, own, built_in=self._builtin_commands)
+
+    async def _open_agent(
+        self, stack: AsyncExitStack, store: Store, plugins: Sequence[Plugin], on_answer: Screen | None
+    ) -> Agent:
         settings = self.settings
         peers = {peer_tool_name(entry.id): Peer(entry, settings) for entry in settings.agents}
         for peer in peers.values():
@@ -257,15 +269,14 @@ class Harness:
         return Agent(
             settings=settings,
             store=store,
-            toolbox=await stack.enter_async_context(
-                open_toolbox(settings, self._tools, self._plugins, reserved)
-            ),
+            toolbox=await stack.enter_async_context(open_toolbox(settings, self._tools, plugins, reserved)),
             models=await stack.enter_async_context(open_models(settings, self._model)),
-            commands=self._commands,
+            commands=self._commands_with(plugins),
             answer_type=await anyio.to_thread.run_sync(load_answer_type, settings),
             peers=peers,
             url=self.url,
             takes_pushes=self._mounting.takes_pushes,
+            on_answer=on_answer,
             tracing=Tracing(settings),
             stopping=self._stopping,
         )

@@ -5,9 +5,12 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 import anyio
+import anyio.to_thread
 from pydantic_core import to_jsonable_python
 
 from tiny_harness import approval_service, wire
+from tiny_harness.agent.plugins.loading import load_plugins, screen_of
+from tiny_harness.agent.screens.screen import Refused
 from tiny_harness.agent.tools.results import as_untrusted
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import attach
@@ -114,16 +117,19 @@ async def decide_approval(settings: Settings, approval_id: str, decision: Decisi
     async with _store(settings) as store:
         if not await store.approvals.find(approval_id):
             return False
+        has_words = decision.text or decision.arguments
+        plugins = await anyio.to_thread.run_sync(load_plugins, settings) if has_words else ()
+        on_message = screen_of(settings, plugins, "on_message")
         async with _waking(settings, store) as wake:
             try:
-                wake(await approval_service.decide(store, approval_id, decision, by, "command"))
+                wake(await approval_service.decide(store, approval_id, decision, by, "command", on_message))
             except approval_service.OwnRequest:
                 raise HarnessError(
                     f"The request is {by.id}'s own, so somebody else must decide it."
                 ) from None
             except approval_service.UnknownApproval:
                 return False
-            except (AlreadyDecided, BadEdit) as error:
+            except (AlreadyDecided, BadEdit, Refused) as error:
                 raise HarnessError(str(error)) from None
     return True
 

@@ -12,6 +12,8 @@ import anyio
 
 from tiny_harness import approval_service
 from tiny_harness.agent.builtins import SLEEP
+from tiny_harness.agent.screens.messages import refused_message, screened_message
+from tiny_harness.agent.screens.screen import Refused, Screen, Screening
 from tiny_harness.config import Settings
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
@@ -79,10 +81,19 @@ class TaskService:
     """`participant` is who calls, or None. `history` is the most messages to show, or None for any number."""
 
     def __init__(
-        self, settings: Settings, url: str, store: Store, dispatcher: Dispatcher, stopping: anyio.Event
+        self,
+        settings: Settings,
+        url: str,
+        store: Store,
+        dispatcher: Dispatcher,
+        stopping: anyio.Event,
+        on_message: Screen | None = None,
+        on_answer: Screen | None = None,
     ) -> None:
         self._settings, self.url, self._stopping = settings, url, stopping
-        self._store, self._dispatcher = store, dispatcher
+        self._store, self._dispatcher, self._on_message = store, dispatcher, on_message
+        self.on_answer = on_answer
+        """For a protocol that shows more than a task's events, which have passed it already."""
 
     def trusts(self, participant: Participant | None) -> bool:
         """Whether their word on the user is believed."""
@@ -108,6 +119,12 @@ class TaskService:
             raise NoParticipant
         if due_at is None and not is_among(sent.participant, self._settings.server.callers):
             raise NotACaller
+        refused = None
+        if self._on_message and due_at is None:  # A schedule's message is the operator's own.
+            try:
+                message = await screened_message(Screening(self._on_message, self.user_of(sent)), message)
+            except Refused as error:
+                message, refused = refused_message(message), error.reason
         message = await self._with_files_stored(sent.task_id, message)
         await self._dispatcher.room()
         key = str(uuid4())
@@ -125,8 +142,8 @@ class TaskService:
             told_time_at=0 if SLEEP.name in self._settings.tools.builtin else None,
         )
         receive(task, message)
-        if refusal := task.budget.refusal(self.url):
-            task.end(State.REJECTED, refusal)
+        if refusal := refused or task.budget.refusal(self.url):
+            task.end(State.REJECTED, refusal, is_refusal=bool(refused))
             task.pending_wake = 0
         # The first step begins in the same commit. The caller is shown that as an event.
         submitted = task.model_copy(update={"version": 0})
@@ -136,7 +153,10 @@ class TaskService:
         return submitted if stored is task else stored
 
     async def reply(self, sent: Envelope, message: Incoming) -> Task:
-        """Add a message to a task: the response to its request, or more for the model to read."""
+        """Add a message to a task: the response to its request, or more for the model to read.
+
+        Raises Refused if a screen does, and then nothing changes.
+        """
 
         def take(task: Task) -> None:
             if sent.context_id not in ("", task.context_id):
@@ -155,6 +175,9 @@ class TaskService:
             named = sent.user.id if sent.user else ANONYMOUS
             if named != (await self._store.get(sent.task_id, reporter, all_calls=False)).user_id:
                 raise UnknownTask
+        if self._on_message:
+            before = await self._store.get(sent.task_id, reporter)
+            message = await screened_message(Screening(self._on_message, before.user), message, before)
         if message.files:  # Nothing is stored under a task that is not theirs.
             await self._store.get(sent.task_id, reporter, all_calls=False)
             message = await self._with_files_stored(sent.task_id, message)
@@ -273,7 +296,9 @@ class TaskService:
     async def decide(self, participant: Participant | None, approval_id: str, decision: Decision) -> Task:
         if participant is None:
             raise approval_service.UnknownApproval
-        task = await approval_service.decide(self._store, approval_id, decision, participant, "route")
+        task = await approval_service.decide(
+            self._store, approval_id, decision, participant, "route", self._on_message
+        )
         self._dispatcher.dispatch(task)
         return task
 

@@ -8,6 +8,7 @@ from typing import Literal
 import anyio
 from pydantic import BaseModel
 
+from tiny_harness.agent.plugins.loading import load_plugins
 from tiny_harness.agent.tools.sources import held_tools
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError, HarnessError
@@ -34,6 +35,7 @@ class Worker(BaseModel):
     verify: dict[str, str] | None
     deferred_seconds: dict[str, float] | None
     builtin: tuple[str, ...] | None
+    hooks: dict[str, list[str]] | None
 
 
 class ObservedWorker(BaseModel):
@@ -86,6 +88,7 @@ async def declare(agents: Sequence[Settings]) -> Contract:
             verify={tool: _from_file(settings, name) for tool, name in settings.tools.verify.items()} or None,
             deferred_seconds=settings.tools.deferred or None,
             builtin=settings.tools.builtin or None,
+            hooks=_hooks(settings) or None,
         )
         for settings in agents
     ]
@@ -95,6 +98,13 @@ async def declare(agents: Sequence[Settings]) -> Contract:
 def _from_file(settings: Settings, function: str) -> str:
     """A path is given from the file's folder, as on any machine."""
     return function.removeprefix(f"{settings.source.parent}/" if settings.source else "")
+
+
+def _hooks(settings: Settings) -> dict[str, list[str]]:
+    """For each kind of hook, the plugins that have one, in the order in which they run."""
+    plugins, kinds = load_plugins(settings), ("on_message", "before_tool", "after_tool", "on_answer")
+    found = {kind: [plugin.name for plugin in plugins if getattr(plugin, kind)] for kind in kinds}
+    return {kind: names for kind, names in found.items() if names}
 
 
 def _rules(settings: Settings) -> list[Rule]:
@@ -145,6 +155,7 @@ def describe(contract: Contract) -> str:
             "checks": [f"{tool} with {check}" for tool, check in (worker.verify or {}).items()],
             "deferred": [f"{tool} for {_duration(s)}" for tool, s in (worker.deferred_seconds or {}).items()],
             "built in": [*(worker.builtin or ())],
+            **(worker.hooks or {}),
             "observed": ["ran" if worker.id in ran else "never ran"] if observed else [],
         }
         if seen := ran.get(worker.id):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
+from tiny_harness.agent.plugins.loading import load_plugins
 from tiny_harness.config import Settings
 from tiny_harness.config.imports import import_function, import_object
 from tiny_harness.errors import ConfigError, HarnessError
@@ -100,6 +101,7 @@ class Reloader:
                 import_object(name)  # Now, because a broken file would also break the previous settings.
             for name in _functions_of_a_call(settings):
                 import_function(name, takes="a ToolUse")
+            load_plugins(settings)
         return wanted, {agent_id: _version(settings) for agent_id, settings in wanted.items()}
 
 
@@ -120,6 +122,7 @@ def _python_objects(settings: Settings) -> list[str]:
     factories = (entry.model and entry.model.factory for entry in (settings, *settings.fallback))
     return [
         *settings.tools.python,
+        *settings.python_plugins,
         *filter(None, [*factories, settings.agent.output]),
         *_functions_of_a_call(settings),
     ]
@@ -137,7 +140,9 @@ def _version(settings: Settings) -> object:
     """Everything that an agent reads when it starts. It is restarted when this differs."""
     places = (name.rpartition(":")[0] for name in _python_objects(settings))
     files = [Path(place) for place in places if place.endswith(".py")]
-    files += [file for folder in settings.plugins for glob in _PLUGIN_FILES for file in folder.glob(glob)]
+    files += [
+        file for folder in settings.plugin_folders for glob in _PLUGIN_FILES for file in folder.glob(glob)
+    ]
     files += [Path(settings.agent.output)] if settings.agent.output else []  # It may be a schema's file.
     contents = {file: file.read_bytes() for file in files if file.is_file()}
     return settings.model_dump(), settings.instructions, settings.secrets(), contents

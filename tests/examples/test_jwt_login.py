@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import httpx
@@ -56,6 +57,12 @@ def test_the_token_says_who_the_customer_is_and_the_header_does_not(service):
 def test_a_stranger_with_a_good_token_has_no_orders(service, text):
     mallory = service.agent("front-desk", headers=bearer(token("mallory")))
     assert "There is no order 48213." in text_of(mallory.send(text))
+
+
+@pytest.mark.parametrize("name", ["ledger", "order-lookup", "refunds"])
+def test_the_inner_agents_have_the_support_desks_rules(name):
+    own, desks = ((EXAMPLES / each / f"{name}.toml").read_text() for each in ("jwt-login", "support-desk"))
+    assert tomllib.loads(own.replace("../support-desk/", ""))["tools"] == tomllib.loads(desks)["tools"]
 
 
 def test_a_role_in_the_token_makes_a_supervisor(service):

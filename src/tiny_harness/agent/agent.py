@@ -8,6 +8,7 @@ import anyio
 from tiny_harness.agent.answer_type import AnswerType
 from tiny_harness.agent.commands import Commands
 from tiny_harness.agent.models.lineup import Lineup
+from tiny_harness.agent.screens.screen import Screen
 from tiny_harness.agent.tools.toolbox import Toolbox
 from tiny_harness.concurrency import FairSlots
 from tiny_harness.config import Settings
@@ -35,6 +36,7 @@ class Agent:
     takes_pushes: Callable[[], bool]
     tracing: Tracing
     stopping: anyio.Event
+    on_answer: Screen | None = None
     runner_slots: FairSlots = field(default_factory=lambda: FairSlots(MAX_RUNNERS))
     tool_slots: FairSlots = field(default_factory=lambda: FairSlots(MAX_TOOL_CALLS))
     followers: anyio.Semaphore = field(

@@ -57,7 +57,7 @@ class AnswerType:
             return None
 
     def _as_json(self, text: str) -> str:
-        text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+        text = unfenced(text)
         try:
             json.dumps(written := from_json(text, allow_inf_nan=False), allow_nan=False)
         except (ValueError, TypeError) as error:
@@ -69,6 +69,10 @@ class AnswerType:
             return json.dumps(value, ensure_ascii=False, allow_nan=False)
         except ValueError:
             raise _Misfit("it has a number that is not finite") from None
+
+
+def unfenced(text: str) -> str:
+    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
 
 
 def load_answer_type(settings: Settings) -> AnswerType | None:

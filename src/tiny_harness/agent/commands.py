@@ -51,7 +51,8 @@ class Commands:
             if name in self._own or not re.fullmatch(r"/[\w-]+", name):
                 raise ConfigError(f'{settings.label}: the command "{name}" needs a one-word name of its own.')
             self._own[name] = command
-        self.descriptions = (_BUILT_IN if built_in else {}) | {n: c.description for n, c in self._own.items()}
+        kept = {name: text for name, text in _BUILT_IN.items() if name[1:] in settings.agent.commands}
+        self.descriptions = (kept if built_in else {}) | {n: c.description for n, c in self._own.items()}
 
     async def run(self, task: Task, chosen: Conversation) -> str:
         """Answer the first message in the inbox. A choice changes `chosen`: store it."""

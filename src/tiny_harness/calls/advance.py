@@ -11,6 +11,7 @@ from tiny_harness.calls import deferred
 from tiny_harness.calls.context import Ask, CallContext, Done, Next, Park, Retry, Wait
 from tiny_harness.calls.delegation import abandon, delegate, trace_end, withdraw
 from tiny_harness.calls.doubt import has_stopped_here, settle_after_end
+from tiny_harness.calls.files import screened_files
 from tiny_harness.calls.plan import update_plan
 from tiny_harness.calls.question import ask_participant
 from tiny_harness.calls.sleep import sleep
@@ -35,7 +36,7 @@ async def advance(attempt: Attempt, number: int) -> None:
         step = await _by_kind(call)
     else:
         step = await (withdraw(call) if call.record.delegation else settle_after_end(call))
-    if isinstance(step, Done) and (files := step.files):
+    if isinstance(step, Done) and (files := await screened_files(call, step.files)):
         stored = await attempt.insist(lambda: call.agent.store.files.put(call.task.id, files))
         step = replace(step, files=stored)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+from tiny_harness.agent.screens.screen import Screening
 from tiny_harness.agent.tools.tool import Rule, ToolUse
 from tiny_harness.calls.context import Ask, CallContext, Done
 from tiny_harness.calls.repeats import Doubts, Fingerprint
@@ -15,6 +16,7 @@ from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 
 _INTERRUPTED = "The same call was interrupted and may already have taken effect. "
+_NOT_SHOWN = "The call did not run. It needs the user's approval, and has text that they may not be shown."
 _UNDER_WAY = "The same call is still under way and may already have taken effect. "
 
 
@@ -62,9 +64,9 @@ async def require_approval(
     if response and rule and _is_edit_outdated(call, rule, rules):
         return Done("denied", "The call did not run, because its rule no longer allows that change.")
     if not (asked and _is_about(call, asked, proposal.fingerprint) and _meets(call, rule)):
-        return _ask(call, proposal, rule, warning)
+        return await _ask(call, proposal, rule, warning)
     if doubts.keys and not asked.text.startswith((_INTERRUPTED, _UNDER_WAY)):
-        return _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
+        return await _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
     return None if response else Ask(asked, call.record.terms)
 
 
@@ -106,7 +108,11 @@ def _meets(call: CallContext, rule: ApprovalRule | None) -> bool:
     return record.responder is not None and call.task.audience(rule.by).admits(record.responder)
 
 
-def _ask(call: CallContext, proposal: Proposal, rule: ApprovalRule | None, warning: str) -> Ask:
+async def _ask(call: CallContext, proposal: Proposal, rule: ApprovalRule | None, warning: str) -> Ask | Done:
+    # The user must see exactly what would run, so what a screen would change cannot be put to them.
+    screen = None if rule and rule.by is not None else call.agent.on_answer
+    if screen and not await Screening(screen, call.task.user).lets_through(proposal.own, "approval"):
+        return Done("denied", _NOT_SHOWN)
     name, arguments, tool = proposal.use.name, proposal.own | proposal.bound, proposal.fingerprint.tool
     text = warning + approval_text(name, arguments)
     request = Request("approval", call.task.agent, text, str(uuid4()), (), name, arguments)

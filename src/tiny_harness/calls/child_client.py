@@ -20,6 +20,7 @@ from tiny_harness import wire
 from tiny_harness.calls.child_checks import after_answer, after_failure, has_stood_still
 from tiny_harness.calls.child_files import collect
 from tiny_harness.calls.child_push import register_push, remove_push
+from tiny_harness.calls.child_screen import ChildScreen
 from tiny_harness.calls.child_search import find_child
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
 from tiny_harness.calls.files import with_bytes
@@ -59,7 +60,7 @@ class ChildClient:
         self._agent, self._peer, self._call = call.agent, peer, call
         sub_task = call.record.sub_task
         self._child = ChildTask(sub_task.task_id if sub_task else "", peer=peer.id, parent=call.task.agent)
-        self._was_following = False
+        self._was_following, self._screen = False, ChildScreen(call)
         self._observing = anyio.Lock(fast_acquire=True)
         peer.parked.leave(call.id)
         peer.unanswered.leave(call.id)
@@ -78,6 +79,8 @@ class ChildClient:
                 await self._wake_from_sleep()
             if fault := child.why_not_shown:
                 return await self.give_up(f"{peer.id} asked for an approval that {fault}. It was not given.")
+            if self._screen.withholds_request:
+                return await self.give_up(f"{peer.id} asked something that the user may not be shown.")
             if child.state == "UNSPECIFIED" and has_stood_still(call):
                 return await self.give_up(f"The task at {peer.id} stays in a state that we do not know.")
             if not child.ended:
@@ -86,7 +89,7 @@ class ChildClient:
                 return Wait(0) if self._was_following else wait
             files, note = await collect(peer, child.task)
             await remove_push(call, peer, child.task.id)
-            done = self._result()
+            done = await self._result()
             return replace(done, text=done.text + note, files=files)
         except (Unreadable, ValueError) as error:
             text = f"{peer.id} may have done the work, but its answer is unreadable: {error}."
@@ -109,7 +112,7 @@ class ChildClient:
             ended, reason = None, f"{reason} {error}."
         log.warning("%s", reason)
         if ended:
-            return self._result(f"{reason} ")
+            return await self._result(f"{reason} ")
         if self._child.task.id:
             return Done("unknown", call.untrusted(f"{reason} Its task could not be canceled, and may go on."))
         return Done("error", call.untrusted(reason))
@@ -132,7 +135,7 @@ class ChildClient:
                 if not child.ended:
                     log.warning("the task at %s could not be canceled: %s", peer.id, error)
             await remove_push(self._call, peer, child.task.id)
-            return child.snapshot(None) if child.task.id and child.ended else None
+            return await self._screen.shown(child.snapshot(None)) if child.task.id and child.ended else None
         return None
 
     @property
@@ -290,14 +293,14 @@ class ChildClient:
 
     async def _observe(self) -> None:
         """Store what is new about a child that goes on. Its end is stored together with the result."""
-        with anyio.CancelScope(shield=True):
-            async with self._observing:
-                await self._store_news()
+        async with self._observing:
+            requests = [] if self._child.why_not_shown else self._open_requests
+            snapshot = await self._screen.shown(self._child.snapshot(next(iter(requests), None)), requests)
+            with anyio.CancelScope(shield=True):
+                await self._store_news(snapshot)
 
-    async def _store_news(self) -> None:
+    async def _store_news(self, snapshot: ChildSnapshot) -> None:
         call, child = self._call, self._child
-        request = None if child.why_not_shown else next(iter(self._open_requests), None)
-        snapshot = child.snapshot(request)
         if (context_id := child.task.context_id) and not self._record.context_id:
             await call.change(lambda task: progress.adopt_context(task, call.number, context_id))
         # A delegation that release 0.1 began has no `changed_at` yet.
@@ -341,10 +344,10 @@ class ChildClient:
             return False
         return True
 
-    def _result(self, preface: str = "") -> Done:
+    async def _result(self, preface: str = "") -> Done:
         """How the child ended goes into the same commit as the result."""
         call, child = self._call, self._child
-        last = child.snapshot(None) if child.task.id else None
+        last = await self._screen.shown(child.snapshot(None)) if child.task.id else None
         outcome: Outcome = "ok" if child.state == "COMPLETED" else "error"
         cause = child.status_text or child.artifact_text
         failure = f"{preface}The task at {self._peer.id} ended {child.state}. {cause}"

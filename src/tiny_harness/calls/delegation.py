@@ -9,6 +9,7 @@ from a2a import types as a2a
 
 from tiny_harness import wire
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
+from tiny_harness.agent.screens.screen import Screening
 from tiny_harness.agent.tools.arguments import named_files
 from tiny_harness.calls import files
 from tiny_harness.calls.approval import Proposal, require_approval
@@ -109,6 +110,9 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
     if held := await require_approval(call, proposal, call.agent.toolbox.delegation_rules[name], doubts):
         return held
     await peer.client()  # No doubt arises from a card that cannot be fetched.
+    shown = str(arguments["request"])
+    if screen := call.agent.on_answer:  # Before it is cut, or the screen might not recognise the stump.
+        shown = await Screening(screen, call.task.user).or_withheld(shown)
     trace = call.agent.tracing.begin_child(call.task.trace)
     dollars_today = await call.attempt.dollars_left_today()
     delegation = DelegationRecord(
@@ -122,7 +126,7 @@ async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next |
             share = _share(task, call.agent.peers, dollars_today)
             record.delegation = delegation.model_copy(update={"share": share})
         entry = record.entry
-        entry.kind, entry.name, entry.request = "delegation", peer.id, str(arguments["request"])[:MAX_TEXT]
+        entry.kind, entry.name, entry.request = "delegation", peer.id, shown[:MAX_TEXT]
 
     return None if await call.start(start, call.record.key) else Wait(0)
 

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import anyio.to_thread
 
+from tiny_harness.agent.builtins import ASK_PARTICIPANT
+from tiny_harness.agent.screens.files import screened_file
+from tiny_harness.agent.screens.screen import Screening
 from tiny_harness.agent.tools.arguments import invalid_arguments, named_files
 from tiny_harness.agent.tools.returned import Returned
 from tiny_harness.agent.tools.tool import Tool
@@ -59,6 +62,14 @@ async def success(text: str, returned: Returned) -> Done:
             lambda: tuple(Attachment.of(file, is_private=is_private) for file, is_private in every)
         )
     return Done("ok", text, files=files)
+
+
+async def screened_files(call: CallContext, files: Sequence[Attachment]) -> Sequence[Attachment]:
+    """The files of a result become artifacts, unless they are for the model or came from the user."""
+    if not (files and (screen := call.agent.on_answer)) or call.record.tool_call.name == ASK_PARTICIPANT.name:
+        return files
+    screening = Screening(screen, call.task.user)
+    return [file if file.is_private else await screened_file(screening.or_withheld, file) for file in files]
 
 
 def _named(name: str, known: Sequence[StoredFile], task_id: str) -> StoredFile:

@@ -42,6 +42,8 @@ class AgentSettings(Section):
     """The media types of the files that a message may hold, such as `image/*`."""
     output: ObjectOrSchema | None = None
     """The shape of the answer: a type that pydantic reads, as `file.py:Name`, or a JSON Schema file."""
+    commands: tuple[Literal["help", "status", "model", "effort"], ...] = ("help", "status", "model", "effort")
+    """The built-in slash commands to keep. The others go to the model, as any text does."""
 
     _prompt: str = PrivateAttr("")
 

@@ -58,7 +58,7 @@ from tiny_harness.config.service import (
     StoreSettings,
     TemporalSettings,
 )
-from tiny_harness.config.values import FilePath, Folder, ServerName
+from tiny_harness.config.values import FilePath, PluginName, ServerName
 from tiny_harness.errors import ConfigError
 
 _NO_MODEL = (
@@ -83,8 +83,8 @@ def _names_a_model(document: Table) -> bool:
 class Settings(Section):
     """One agent's settings, from `Settings.load(path)` or from keywords. Mistakes raise ConfigError."""
 
-    plugins: tuple[Folder, ...] = ()
-    """Agent Plugins folders to load."""
+    plugins: tuple[PluginName, ...] = ()
+    """Agent Plugins folders to load, and `Plugin`s written in Python, as `file.py:name` or `module:name`."""
     state_dir: FilePath = Field(default=None, validate_default=True)  # pyright: ignore[reportAssignmentType]
     """The state folder. By default it is `$STATE_DIRECTORY`, else `./.tiny-harness`."""
     agent: AgentSettings = AgentSettings()
@@ -206,6 +206,14 @@ class Settings(Section):
         """What messages call one of `model_tables`."""
         section = section_of(self.model_tables[position])
         return f"[[fallback]] #{position} {section}" if position else f"[{section}]"
+
+    @property
+    def plugin_folders(self) -> list[Path]:
+        return [each for each in self.plugins if isinstance(each, Path)]
+
+    @property
+    def python_plugins(self) -> list[str]:
+        return [each for each in self.plugins if isinstance(each, str)]
 
     @property
     def base_url(self) -> str:

@@ -17,6 +17,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     HttpUrl,
+    PlainValidator,
     Strict,
     TypeAdapter,
     ValidationError,
@@ -87,6 +88,13 @@ def _object_or_schema(value: str, info: ValidationInfo) -> str:
     if ":" not in value:
         raise ValueError('must name a type, as "file.py:Name", or a JSON Schema file that ends in .json.')
     return _object_name(value, info)
+
+
+def _plugin(value: object, info: ValidationInfo) -> Path | str:
+    path = _path(value, info)
+    if isinstance(value, str) and re.search(r":|\.py$", value) and not os.path.isdir(path):
+        return _object_name(value, info)
+    return _folder(path)
 
 
 def _url(value: str) -> str:
@@ -188,6 +196,9 @@ Seconds = Annotated[
 FilePath = Annotated[Path, BeforeValidator(_path), WithJsonSchema({"type": "string", "minLength": 1})]
 Folder = Annotated[FilePath, AfterValidator(_folder)]
 ObjectName = Annotated[str, AfterValidator(_object_name)]
+PluginName = Annotated[
+    Path | str, PlainValidator(_plugin), WithJsonSchema({"type": "string", "minLength": 1})
+]
 Url = Annotated[str, AfterValidator(_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 WebOrigin = Annotated[str, AfterValidator(_origin)]

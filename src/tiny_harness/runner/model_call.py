@@ -52,7 +52,8 @@ async def call_model(
                 usage = replace(usage, cost_usd=tariff(usage))
         source = model.source(request.instructions)
         span.answered(usage, source.instructions, is_fallback=model.is_fallback)
-        span.content(lambda: as_json(request.messages), lambda: as_json([reply]))
+        shown = [] if agent.on_answer else [reply]  # It has not been screened yet.
+        span.content(lambda: as_json(request.messages), lambda: as_json(shown))
         return replace(reply, usage=usage, source=source), source
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
@@ -14,6 +15,8 @@ from tiny_harness.agent.context import Context, tokens
 from tiny_harness.agent.models.failures import Rejected
 from tiny_harness.agent.models.lineup import Candidate, OverBudget
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
+from tiny_harness.agent.screens.answers import screened_reply
+from tiny_harness.agent.screens.screen import Refused, Screening
 from tiny_harness.agent.tools.results import UNTRUSTED_NOTICE
 from tiny_harness.runner.model_call import call_model, limits_cost
 from tiny_harness.runner.prompt_files import with_files
@@ -53,7 +56,9 @@ class Steps:
             try:
                 edit = await (self._think(before) if before.transcript_length else self._run_command(before))
             except ModelError as error:
-                edit = self._failed(before, error)
+                edit = await self._failed(before, error)
+            except Refused as refusal:  # Nothing of the step is kept, so none of its calls is made.
+                edit = partial(Task.end, state=State.FAILED, text=refusal.reason, is_refusal=True)
 
         def once(task: Task) -> None:
             # A commit that the store never confirmed is tried again, and may have happened.
@@ -146,7 +151,7 @@ class Steps:
             nonlocal room, has_spoken
             if (room := room - len(text)) < 0:
                 raise OverBudget(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
-            if not answer_type:  # A caller gets a typed answer only once it is valid.
+            if not (answer_type or self._agent.on_answer):  # Those are shown only once they have passed.
                 has_spoken = True
                 stream.write(text)
 
@@ -159,6 +164,10 @@ class Steps:
             if self._agent.models.fallbacks and has_spoken:  # The next model may be slow to speak.
                 await self._attempt.change(progress.take_text_back)
             raise
+        if reply and (screen := self._agent.on_answer):
+            built_in = builtin_tools(self._agent.settings)
+            screening, is_data = Screening(screen, task.user), bool(answer_type and not reply.calls)
+            reply = await screened_reply(screening, reply, request.tools, built_in, is_data=is_data)
         is_no_answer = reply and (reply.stop == "refused" or not (reply.calls or reply.text.strip()))
         if reply and is_no_answer and (again := self._without_suspects(task)):
             return again
@@ -216,13 +225,17 @@ class Steps:
         except Exception:
             log.exception("a command raised")
             return lambda task: task.end(State.FAILED, "The command failed. See the agent's log.")
+        if screen := self._agent.on_answer:
+            output = await Screening(screen, task.user).text(output)
         return lambda task: progress.take_command_output(task, output, chosen, commands.descriptions)
 
-    def _failed(self, task: Task, error: ModelError) -> Edit:
+    async def _failed(self, task: Task, error: ModelError) -> Edit:
         cause, failures = redact(str(error)), task.failures + 1
         if (seconds := self._retry_delay(task, error)) is None:
             if again := self._without_suspects(task):
                 return again
+            if screen := self._agent.on_answer:  # A provider may quote what it was sent.
+                cause = await Screening(screen, task.user).or_withheld(cause)
             tries = f" after {failures} attempts" if failures > 1 else ""
             return lambda task: task.end(State.FAILED, f"The model call failed{tries}: {cause}")
         log.warning("the model call failed and is tried again in %.1f s: %s", seconds, cause)

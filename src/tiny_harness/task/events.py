@@ -24,6 +24,8 @@ class Status:
     waiting: Waiting | None = None
     is_data: bool = False
     """The text is the JSON of a typed answer."""
+    is_refusal: bool = False
+    """The text is a screen's reason for ending the task, and so is meant for the user."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import time
 
 from tiny_harness.task.decisions import AlreadyDecided, expire_requests, too_late, verdict_of
 from tiny_harness.task.events import MessageReceived
-from tiny_harness.task.requests import Incoming, Request, Verdict, contradicts, read_reply
+from tiny_harness.task.requests import Incoming, Request, Response, Verdict, contradicts, read_reply
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import UserMessage
@@ -72,10 +72,19 @@ def _respond(task: Task, request: Request, message: Incoming) -> None:
     is_approval = request.type == "approval"
     if is_approval and not message.reply and time.time() < task.replaced_at + READING_SECONDS:
         task.show(request, "This is a new request, so your reply did not count for it. ")
-    elif response := read_reply(request, message):
+    elif response := _response(request, message):
         asking = (call for call in task.open_calls if call.asks_reporter)
         next(call for call in asking if call.request == request).respond(response, task.user, "reply")
         task.move(State.WORKING)
     else:
         cure = "A call is approved as it stands, by a yes with nothing added. " if is_approval else ""
         task.show(request, f"That did not answer this request. {cure}")
+
+
+def _response(request: Request, message: Incoming) -> Response | None:
+    """A screen that takes out what was added to a yes does not make it a plain one."""
+    response = read_reply(request, message)
+    if response and response.approved and message.unscreened:
+        as_sent = read_reply(request, message.unscreened)
+        return response if as_sent and as_sent.approved else None
+    return response

@@ -38,4 +38,4 @@ def _plain_status(status: Status, agent: str) -> Status:
         return replace(status, text=status.text.replace(waiting.text, plain.text), waiting=plain)
     if status.state is State.WORKING and not status.spoken:
         return replace(status, text="")
-    return replace(status, text=_ENDINGS.get(status.state, status.text))
+    return status if status.is_refusal else replace(status, text=_ENDINGS.get(status.state, status.text))

@@ -67,6 +67,8 @@ class Incoming:
     beside: str = ""
     """What else it says, if it has such data."""
     files: tuple[Attachment, ...] = ()
+    unscreened: "Incoming | None" = None
+    """The message as it was sent, if it has passed a screen. It is never stored."""
 
 
 def approval_text(tool: str, arguments: JsonObject) -> str:
@@ -105,18 +107,17 @@ def read_reply(request: Request, message: Incoming) -> Response | None:
 
 def _read_text_and_data(request: Request, message: Incoming) -> Response | None:
     if message.reply is None:
-        return _with_data(read_words(request, message.text), _objects(message.original.get("parts")))
+        return _with_data(read_words(request, message.text), objects_in(message.original.get("parts")))
     if message.reply["request_id"] != request.request_id:
         return None
     # A client may send the request back with its answer added. Only what differs from it is said.
-    known = {**asdict(request), "options": list(request.options)}
-    known["arguments"] = quote_large_numbers(request.arguments)
+    known = as_shown(request)
     said = {name: value for name, value in message.reply.items() if value not in (None, known.get(name))}
     said.pop("asked_by", None)  # It may have been hidden from them.
     approved, text = said.pop("approved", None), said.pop("text", "")
     words = [each.strip() for each in (str(text), message.beside) if each.strip()]
     if request.type == "question":
-        parts = _objects(said.pop("original_parts", None)) or _objects(message.original.get("parts"))
+        parts = objects_in(said.pop("original_parts", None)) or objects_in(message.original.get("parts"))
         if said:
             return _with_data(read_words(request, message.text), parts)
         beside = [part for part in parts if part.get("data") != message.reply]
@@ -127,6 +128,12 @@ def _read_text_and_data(request: Request, message: Incoming) -> Response | None:
     if verdicts and all(verdict is True for verdict in verdicts) and not said:
         return Response(approved=True, request_id=request.request_id)
     return None
+
+
+def as_shown(request: Request) -> JsonObject:
+    """The data that a client was given."""
+    arguments = quote_large_numbers(request.arguments)
+    return {**asdict(request), "options": [*request.options], "arguments": arguments}
 
 
 def contradicts(message: Incoming, verdict: Verdict) -> bool:
@@ -141,7 +148,7 @@ def _with_data(response: Response | None, parts: list[JsonObject]) -> Response |
     return replace(response, original_parts=tuple(parts)) if response and has_data else response
 
 
-def _objects(values: JsonValue) -> list[JsonObject]:
+def objects_in(values: JsonValue) -> list[JsonObject]:
     return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
 
 

@@ -221,9 +221,9 @@ class Task(BaseModel):
         if self.is_overdue:
             self.end(State.FAILED, "The task reached its deadline without an answer.")
 
-    def end(self, state: State, text: str) -> None:
+    def end(self, state: State, text: str, *, is_refusal: bool = False) -> None:
         """Stop short of an answer."""
-        self.move(state, text)
+        self.move(state, text, is_refusal=is_refusal)
         for call in self.open_calls:
             call.interrupt()
             partly = " The peer may have done some or all of the work." if call.sub_task else ""
@@ -295,10 +295,13 @@ class Task(BaseModel):
         spoken: bool = False,
         waiting: Waiting | None = None,
         is_data: bool = False,
+        is_refusal: bool = False,
     ) -> None:
         if state not in MOVES.get(self.state, ()):
             raise Overtaken
-        self.status = Status(self.next_seq(), time.time(), state, text, request, spoken, waiting, is_data)
+        self.status = Status(
+            self.next_seq(), time.time(), state, text, request, spoken, waiting, is_data, is_refusal
+        )
         self.new_events.append(StatusChanged(self.seq, self.status, {}))
 
     def write(self, text: str, *, append: bool, last: bool = False, is_data: bool = False) -> None:

@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from tiny_harness.agent.screens.screen import Refused
 from tiny_harness.approval_service import UnknownApproval
 from tiny_harness.task.approvals import Decision
 from tiny_harness.task.decisions import AlreadyDecided, BadEdit
@@ -39,7 +40,7 @@ async def _decide(request: Request) -> Response:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "body"
         raise Refusal(400, f"The decision's {place:.100} is wrong: {first['msg']}. {_SHAPE}") from None
-    except BadEdit as error:
+    except (BadEdit, Refused) as error:
         raise Refusal(400, f"{error} Nothing was decided.") from None
     except UnknownApproval:
         raise Refusal(

@@ -13,6 +13,7 @@ from google.protobuf.json_format import SerializeToJsonError
 from google.protobuf.message import Message as Proto
 
 from tiny_harness import wire
+from tiny_harness.agent.screens.screen import Refused
 from tiny_harness.config.values import MAX_ID_LENGTH, is_valid_id
 from tiny_harness.push.addresses import Forbidden, checked_addresses
 from tiny_harness.store.webhooks import Webhook
@@ -81,6 +82,8 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
         raise Refusal(403, NOT_A_CALLER) from None
     except NotAccepted as refusal:
         raise ContentTypeNotSupportedError(str(refusal)) from None
+    except Refused as refusal:
+        raise InvalidParamsError(refusal.reason) from None
     except WrongContext:
         raise InvalidParamsError("The contextId is not that of the task. Leave it out.") from None
     except InboxFull:

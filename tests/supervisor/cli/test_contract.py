@@ -4,7 +4,7 @@ import pytest
 
 from tiny_harness_supervisor.cli import main
 
-TOOLS = "def look(): ...\ndef pay(): ...\ndef note(): ...\n"
+TOOLS = "def look(use=None): ...\ndef pay(): ...\ndef note(): ...\n"
 
 
 @pytest.fixture

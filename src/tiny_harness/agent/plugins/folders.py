@@ -32,7 +32,7 @@ def read_plugin_folders(settings: Settings, data: Path) -> list[PluginFolder]:
     folders: dict[str, PluginFolder] = {}
     skill_names: set[str] = set()
     problems: list[str] = []
-    for path in settings.plugins:
+    for path in settings.plugin_folders:
         try:
             manifest = Manifest.model_validate(read_json(path, "plugin.json"))
         except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tiny_harness.agent.screens.screen import Hook
 from tiny_harness.agent.tools.tool import ToolUse
 
 if TYPE_CHECKING:
@@ -24,3 +25,7 @@ class Plugin:
     """Returns None to let a call pass, or the reason to veto it. If it raises, the tool does not run."""
     after_tool: Callable[[ToolUse, str], HookResult] | None = None
     """Gets a successful call's result. Returns None to keep it, or the text to put in its place."""
+    on_message: Hook | None = None
+    """Screens what a person says, before it is stored. Returns None or the text to use, or raises Refused."""
+    on_answer: Hook | None = None
+    """The same, for all that the agent says. With it, an answer is not streamed."""

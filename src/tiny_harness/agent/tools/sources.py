@@ -10,7 +10,9 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
+from tiny_harness.agent.commands import Commands
 from tiny_harness.agent.plugins.folders import PluginFolder, read_plugin_folders
+from tiny_harness.agent.plugins.loading import load_plugins
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function, function_tool
 from tiny_harness.agent.tools.rules import held
@@ -33,7 +35,11 @@ async def held_tools(settings: Settings) -> list[Tool]:
         raise ConfigError(f"{settings.label}: set {', '.join(missing)}, which its MCP servers need to start.")
     with tempfile.TemporaryDirectory(prefix="tiny-harness-") as data:
         folders = await anyio.to_thread.run_sync(read_plugin_folders, settings, Path(data))
-        local = python_tools(settings, (), (), Threads(1, settings.tools.timeout))
+        plugins = await anyio.to_thread.run_sync(load_plugins, settings)
+        Commands(
+            settings, (each for plugin in plugins for each in plugin.commands), built_in=False
+        )  # A check.
+        local = python_tools(settings, (), plugins, Threads(1, settings.tools.timeout))
         async with server_tools(settings, folders) as remote:
             return held(settings, [*local, *remote]).tools
 

@@ -13,6 +13,7 @@ from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tiny_harness.agent.screens.screen import Refused
 from tiny_harness.chat_service import ChatService, Sent, Stopping
 from tiny_harness.config import Settings
 from tiny_harness.config.values import MAX_ID_LENGTH, is_valid_id
@@ -137,6 +138,8 @@ class Exchange:
                 return Refusal(400, f"The request's {place:.100} is wrong: {first['msg']:.300}.")
             case A2AError():
                 return Refusal(400, error.message)
+            case Refused():
+                return Refusal(400, error.reason)
             case NoParticipant():
                 return Refusal(401, no_participant(self.caller))
             case NotACaller():

@@ -1,0 +1,1 @@
+"""Screens: plugins' hooks that check what people say to an agent, and what it says to them."""
