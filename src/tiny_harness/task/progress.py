@@ -229,7 +229,7 @@ def _answer(task: Task, text: str, streamed: str) -> None:
 
 
 def _take_typed(task: Task, typed: TypedAnswer) -> None:
-    if typed.problem and (spent := task.budget.exhausted(task.steps, task.usage.total)):
+    if typed.problem and (spent := task.budget.exhausted(task.steps, task.usage)):
         task.end(State.FAILED, f"{spent} Its last answer did not fit [agent] output: {typed.problem}")
     elif typed.problem:
         task.record(UserMessage(f"{WRONG_SHAPE}\n{typed.problem}"))
