@@ -18,7 +18,7 @@ from tiny_harness.store.turns import ChatTurn
 from tiny_harness.task.budget import Lineage
 from tiny_harness.task.calls import Call
 from tiny_harness.task.decisions import AlreadyDecided, too_late, verdict_of
-from tiny_harness.task.events import Status, TextStreamed
+from tiny_harness.task.events import FileAdded, Status, TextStreamed
 from tiny_harness.task.people import Participant
 from tiny_harness.task.privacy import sees_details
 from tiny_harness.task.progress import MAX_CALLS
@@ -129,6 +129,8 @@ class ChatService:
         speech = Speech()
         async with aclosing(self._tasks.follow(self._participant, task, is_paused, history=0)) as events:
             async for event in events:
+                if isinstance(event, FileAdded):  # The Pause has them all.
+                    continue
                 if isinstance(event, TextStreamed):
                     for part in speech.stream(event):
                         yield part

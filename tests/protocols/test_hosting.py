@@ -31,6 +31,8 @@ def service(tmp_path_factory, temporal_address):
     write_agent(folder, "front", OPEN + '[[agents]]\nid = "middle"\n' + remote(temporal_address))
     write_agent(folder, "middle", '[[agents]]\nid = "till"\n')
     write_agent(folder, "till", OPEN + REFUND_TOOL + 'approve = ["refund"]\n', instructions="version two")
+    till = folder / "till.toml"
+    till.write_text(till.read_text().replace("[agent]\n", '[agent]\naccepts = ["image/*"]\n'))
     with Process("supervise", folder, state_dir=folder / "state") as service:
         yield service
 
@@ -77,6 +79,9 @@ def test_the_root_serves_chat_completions_for_the_agents_that_turn_them_on(servi
             say(client, "middle", "hello")
         with pytest.raises(openai.APIStatusError, match="over the limit"):
             say(client, "front", "x" * 2**20)
+
+        photo = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2**21}}
+        assert say(client, "till", [{"type": "text", "text": "look"}, photo]).startswith("v2: look")
 
         own = client.with_options(base_url=f"{service.url}/agents/till/v1")
         assert ([model.id for model in own.models.list()], say(own, "till", "hi")) == (["till"], "v2: hi")

@@ -21,6 +21,10 @@ def user(text):
     return {"role": "user", "content": text}
 
 
+def image(url):
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
 class Chat:
     """Keeps the history, as a front end does."""
 
@@ -286,7 +290,14 @@ async def test_a_front_ends_request_for_a_title_makes_no_task(shop, chat):
         ({"response_format": {"type": "json_object"}}, 400, "response_format", "answers in text"),
         ({"model": "gpt"}, 404, "model", "you can call: shop-desk"),
         ({"messages": []}, 400, "messages", "must be the user's"),
-        ({"messages": [user([{"type": "input_audio"}])]}, 400, "messages", "input_audio"),
+        ({"messages": [user([{"type": "input_audio"}])]}, 400, "messages", "not supported"),
+        (
+            {"messages": [user([image("data:image/png;base64,AAAA")])]},
+            400,
+            None,
+            "image/png is not supported",
+        ),
+        ({"messages": [user([image("data:image/png;base64,?")])]}, 400, None, "not valid base64"),
         ({"messages": [user(" ")]}, 400, None, "is empty"),
         ({"messages": [user(7)]}, 400, None, "messages.0.content"),
         ({"messages": [user("x" * 2**20)]}, 413, None, "over the limit"),

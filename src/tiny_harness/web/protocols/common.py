@@ -24,7 +24,7 @@ from tiny_harness.task.messages import MAX_UNREAD, InboxFull
 from tiny_harness.task.people import is_among
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
-from tiny_harness.task_service import NoParticipant, NotACaller
+from tiny_harness.task_service import NoParticipant, NotACaller, NotAccepted
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.spans import begin_trace
 from tiny_harness.web.intake import NOT_A_CALLER, checked_message, no_participant
@@ -116,6 +116,7 @@ class Exchange:
         self, events: AsyncGenerator[str], error: Callable[[Refusal], str], headers: Mapping[str, str] = {}
     ) -> Response:
         """Server-sent events. The status has gone out by the time of a failure, so that is an event too."""
+        self.caller.share.release_files()
 
         async def guarded() -> AsyncGenerator[str]:
             try:
@@ -140,6 +141,8 @@ class Exchange:
                 return Refusal(400, error.message)
             case Refused():
                 return Refusal(400, error.reason)
+            case NotAccepted():
+                return Refusal(400, str(error))
             case NoParticipant():
                 return Refusal(401, no_participant(self.caller))
             case NotACaller():

@@ -13,6 +13,7 @@ from tiny_harness.web.limits import Caller, Refusal, checked_weight
 from tiny_harness.web.protocols import ROSTER, Protocol, protocols_of
 from tiny_harness.web.shares import share_of
 from tiny_harness.web.transfer import Body
+from tiny_harness.web.uploads import SMALL_REQUEST, Uploads
 
 
 def shared_app(path: str, agents: Sequence[tuple[Settings, ASGIApp]]) -> ASGIApp | None:
@@ -48,15 +49,21 @@ def shared_app(path: str, agents: Sequence[tuple[Settings, ASGIApp]]) -> ASGIApp
 async def _addressed(
     protocol: Protocol, roster: Sequence[Settings], request: Request
 ) -> tuple[Body, Sequence[str]]:
-    body = Body(request, max(settings.server.max_request_bytes for settings in roster))
+    body = Body(request, max(settings.max_upload_bytes for settings in roster))
+    fields: JsonValue = None
     # Only the agent can tell who is calling, so until then the body counts against the address.
     with share_of(Caller("address", request.client.host if request.client else ""), limited=True) as share:
+        await share.wait_for_room(body.declared_size)
         content = await body.read(on_growth=share.hold)
-        await share.give_way()
-    fields: JsonValue = None
-    with suppress(Refusal):  # The agent refuses it too, with its own CORS headers.
-        checked_weight(request, content)
-        fields = from_json(content)
+        with suppress(Refusal):  # The agent refuses it too, with its own CORS headers.
+            if len(content) > SMALL_REQUEST:
+                async with share.turn():
+                    uploads = Uploads(max(settings.server.max_request_bytes for settings in roster))
+                    content = await uploads.lift(content)
+                share.to_convert = len(content)
+            await share.give_way()
+            checked_weight(request, content)
+            fields = from_json(content)
     ids = [settings.agent.id for settings in roster]
     return body, protocol.addressees(fields, ids) if protocol.addressees else ()
 

@@ -1,5 +1,6 @@
 """A task's turn as the events of a run."""
 
+import json
 import math
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -14,6 +15,7 @@ from tiny_harness.task.requests import Request
 from tiny_harness.task.speech import MessageEnd, Words
 from tiny_harness.task.states import State
 from tiny_harness.web.protocols.common import WITHDRAWN, Asked, Exchange, reply_schema
+from tiny_harness.web.protocols.files import links
 
 Events = Iterator[core.BaseEvent]
 
@@ -24,7 +26,7 @@ def encoded(event: core.BaseEvent) -> str:
 
 class Run:
     def __init__(self, exchange: Exchange, run: core.RunAgentInput, sent: Sent) -> None:
-        self._chat, self._sent = exchange.chat, sent
+        self._chat, self._caller, self._sent = exchange.chat, exchange.caller, sent
         self._thread_id, self._run_id = run.thread_id, run.run_id
         self._open_message: str | None = None
         # A task may span runs. What the client already has of its calls is not sent again.
@@ -117,10 +119,11 @@ class Run:
         elif status.state is State.CANCELED:
             outcome = core.RunFinishedCancelledOutcome()
         else:
-            yield from _message(status.text if status.waiting else "")
+            yield from _message(status.text if status.waiting else links(self._caller, pause))
             outcome = core.RunFinishedSuccessOutcome()
+        result = json.loads(status.text) if status.is_data else None
         yield core.RunFinishedEvent(
-            thread_id=self._thread_id, run_id=self._run_id, outcome=outcome, usage=usage
+            thread_id=self._thread_id, run_id=self._run_id, outcome=outcome, result=result, usage=usage
         )
 
     def _interrupt(self, pause: Pause, request: Request) -> core.Interrupt:

@@ -1,6 +1,7 @@
 """A run's input: a new message, or the answer to an interrupt. Its tools, context and state are not read."""
 
 from http import HTTPStatus
+from typing import cast
 
 from a2a import types as a2a
 from ag_ui import core
@@ -21,6 +22,7 @@ from tiny_harness.web.protocols.common import (
     checked_id,
     digest,
 )
+from tiny_harness.web.protocols.files import from_base64, from_url
 
 
 async def ag_ui(request: Request) -> Response:
@@ -29,8 +31,16 @@ async def ag_ui(request: Request) -> Response:
         run = await exchange.body(core.RunAgentInput)
         if not checked_id("threadId", run.thread_id):
             raise Refusal(400, "threadId is empty. Give each conversation an id.")
-        sent = await (_resume(exchange, run.resume) if run.resume else _send(exchange, run))
+        sent = await _take(exchange, run)
     return exchange.stream(Run(exchange, run, sent).events(), _run_error)
+
+
+async def _take(exchange: Exchange, run: core.RunAgentInput) -> Sent:
+    content: Content = []
+    for message in run.messages:  # The earlier ones are read too, to let go of their files.
+        if isinstance(message, core.UserMessage):
+            content = _content(exchange, message)
+    return await (_resume(exchange, run.resume) if run.resume else _send(exchange, run, content))
 
 
 async def _resume(exchange: Exchange, entries: list[core.ResumeEntry]) -> Sent:
@@ -51,14 +61,14 @@ def _form(entry: core.ResumeEntry) -> JsonObject:
     return {"text": ("yes" if payload else "no") if isinstance(payload, bool) else payload}
 
 
-async def _send(exchange: Exchange, run: core.RunAgentInput) -> Sent:
+async def _send(exchange: Exchange, run: core.RunAgentInput, content: Content) -> Sent:
     dialogue = [each for each in run.messages if isinstance(each, core.UserMessage | core.AssistantMessage)]
     # A client that reconnects sends what it has of the answer too, and gets that message's task again.
     while dialogue and isinstance(dialogue[-1], core.AssistantMessage):
         dialogue.pop()
     if not (dialogue and isinstance(message := dialogue.pop(), core.UserMessage)):
         raise Refusal(400, "The run has no message from the user, and resumes nothing.")
-    message_id, content = digest("ag-ui", run.thread_id, message.id), _content(message)
+    message_id = digest("ag-ui", run.thread_id, message.id)
     # A request is also a message, whose id ends with the interrupt's. So a reply may come in words.
     asked = Asked.parse(dialogue[-1].id.partition(" ")[2] if dialogue else "")
     task = await exchange.chat.task(asked.task_id)
@@ -69,16 +79,22 @@ async def _send(exchange: Exchange, run: core.RunAgentInput) -> Sent:
     return await exchange.send(message_id, content, run.thread_id, latest)
 
 
-def _content(message: core.UserMessage) -> Content:
+def _content(exchange: Exchange, message: core.UserMessage) -> Content:
     if isinstance(message.content, str):
         return [a2a.Part(text=message.content)]
-    return [_part(part) for part in message.content]
+    return [_part(exchange, part) for part in message.content]
 
 
-def _part(part: core.ContentPart) -> a2a.Part:
+def _part(exchange: Exchange, part: core.ContentPart) -> a2a.Part:
     if isinstance(part, core.TextPart):
         return a2a.Part(text=part.text)
-    raise Refusal(400, f"A part of type {part.type} is not supported.")
+    source, metadata = part.source, cast(JsonValue, part.metadata)
+    name = metadata.get("filename") if isinstance(metadata, dict) else None
+    if isinstance(source, core.DataSource):
+        return from_base64(exchange.caller, source.value, str(name or ""), source.mime_type)
+    if isinstance(source, core.UrlSource):
+        return from_url(exchange.caller, source.value, source.mime_type or "")
+    raise Refusal(400, "A file that a model provider holds cannot be read. Send its data or its URL.")
 
 
 def _text(message: core.UserMessage | core.AssistantMessage) -> str:

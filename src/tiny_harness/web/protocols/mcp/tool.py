@@ -1,5 +1,7 @@
 """The agent as a tool: what the calling model is told of it, and what a call sends and returns."""
 
+import base64
+import json
 import shlex
 
 import mcp_types as types
@@ -15,7 +17,11 @@ from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.protocols.common import Asked, Exchange, checked_id
+from tiny_harness.web.protocols.files import artifacts, is_picture, links
 from tiny_harness.web.protocols.mcp.elicitation import question_text, take_answer
+
+_MAX_PICTURE_BYTES = 4 * 1024 * 1024
+"""Of one result. The others are only linked."""
 
 
 class _Arguments(BaseModel):
@@ -66,7 +72,13 @@ class Call:
         text = self._unanswered(status.request) if status.request else status.text
         fields: JsonObject = {"state": status.state.value, "task": pause.task.id}
         is_error = status.state.terminal and status.state is not State.COMPLETED
-        return self._result(f"{self._notice} {text}".strip(), fields, is_error=is_error)
+        if status.is_data:
+            fields["data"] = json.loads(status.text)
+        if files := links(self._exchange.caller, pause):
+            fields["files"] = files
+        result = self._result(f"{self._notice} {text}".strip(), fields, is_error=is_error)
+        result.content += [types.TextContent(text=files), *await self._pictures(pause)] if files else []
+        return result
 
     def failure(self, refusal: Refusal) -> types.CallToolResult:
         return self._result(refusal.message, {}, is_error=True)
@@ -80,6 +92,16 @@ class Call:
         if task and request and request.type == "question" and not self._elicits:
             return await exchange.respond(message_id, content, task, request.request_id)
         return await exchange.send(message_id, content, context_id, task)
+
+    async def _pictures(self, pause: Pause) -> list[types.ImageContent]:
+        caller, room, pictures = self._exchange.caller, _MAX_PICTURE_BYTES, list[types.ImageContent]()
+        for file in artifacts(pause):
+            if is_picture(file) and file.size <= room:
+                room -= file.size
+                _, pieces = await caller.agent.tasks.file(caller.participant, pause.task.id, file.id)
+                data = base64.b64encode(b"".join([piece async for piece in pieces])).decode()
+                pictures.append(types.ImageContent(data=data, mime_type=file.media_type))
+        return pictures
 
     def _unanswered(self, request: Request) -> str:
         asks = question_text(request)

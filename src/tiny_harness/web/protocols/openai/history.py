@@ -13,8 +13,8 @@ from tiny_harness.store.turns import ChatTurn
 from tiny_harness.task.decisions import verdict_of
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
-from tiny_harness.web.protocols.common import Exchange, after_history, checked_id, digest
-from tiny_harness.web.protocols.openai.request import ChatRequest, Message, content_of, text_digest
+from tiny_harness.web.protocols.common import Content, Exchange, after_history, checked_id, digest
+from tiny_harness.web.protocols.openai.request import Line, text_digest
 
 CONVERSATION_HEADER = "X-Conversation-Id"
 _OPEN_WEBUI_HEADER = "X-OpenWebUI-Chat-Id"
@@ -25,24 +25,23 @@ _UNMARKED_RETRY_SECONDS = 10
 
 
 class History:
-    def __init__(self, exchange: Exchange, body: ChatRequest) -> None:
+    def __init__(self, exchange: Exchange, earlier: list[Line], new: list[Line]) -> None:
         self._exchange, self._chat, headers = exchange, exchange.chat, exchange.request.headers
         named = headers.get(CONVERSATION_HEADER) or headers.get(_OPEN_WEBUI_HEADER, "")
         self._named = checked_id("The conversation's id", named)
-        self._earlier, self._new = body.split()
-        self._asked = self._digest([*self._earlier, *self._new])
+        self._earlier, self._asked = earlier, self._digest([*earlier, *new])
         self._key, self._retries = headers.get("Idempotency-Key"), headers.get("X-Stainless-Retry-Count")
         # Only with this header may a client leave the history out.
         self._is_bare = CONVERSATION_HEADER in headers and bool(named) and not self._earlier
         self._message_id = ""
 
-    async def send(self) -> Sent:
+    async def send(self, content: Content) -> Sent:
         """Hand the new message to the task that the history shows, or to a new one."""
         previous = await self._previous()
         self._message_id, taken = await self._identify(previous)
         if taken:
             return Sent(taken)
-        content, task = content_of(self._new), await self._chat.task(previous and previous.task)
+        task = await self._chat.task(previous and previous.task)
         if previous and task:
             is_current = self._named or not await self._is_edited(previous, task)
             if is_current and previous.request:
@@ -70,7 +69,7 @@ class History:
         )
         await self._chat.note(turn)
 
-    def _digest(self, messages: list[Message]) -> str:
+    def _digest(self, messages: list[Line]) -> str:
         return digest(self._named, [(message.role, message.digest) for message in messages])
 
     async def _previous(self) -> ChatTurn | None:

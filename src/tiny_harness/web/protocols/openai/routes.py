@@ -17,9 +17,10 @@ from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject, Usage
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.protocols.common import WITHDRAWN, Exchange, digest
+from tiny_harness.web.protocols.files import links
 from tiny_harness.web.protocols.openai.chores import chore_answer
 from tiny_harness.web.protocols.openai.history import CONVERSATION_HEADER, History
-from tiny_harness.web.protocols.openai.request import BadField, ChatRequest
+from tiny_harness.web.protocols.openai.request import BadField, ChatRequest, read_new
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -45,11 +46,12 @@ async def chat_completions(request: Request) -> Response:
             raise _unknown_model(exchange, body.model)
         if (answer := chore_answer(body)) is not None:
             return await _Completion(exchange, body).response(_only(answer), {})
-        body.refuse_unsupported()
-        history = History(exchange, body)
-        sent = await history.send()
+        body.refuse_unsupported(is_typed=bool(exchange.settings.agent.output))
+        history, sent = await _send(exchange, body)
         headers = {CONVERSATION_HEADER: sent.task.context_id, "X-Task-Id": sent.task.id}
-        pieces = _turn(exchange, history, sent, streams=bool(body.stream))
+        pieces = _turn(
+            exchange, history, sent, streams=bool(body.stream) and not exchange.settings.agent.output
+        )
         return await _Completion(exchange, body).response(pieces, headers)
 
 
@@ -59,6 +61,16 @@ def error(refusal: Refusal) -> Response:
 
 def addressees(body: JsonValue, ids: Sequence[str]) -> list[str]:
     return [each for each in ids if isinstance(body, dict) and body.get("model") == each]
+
+
+async def _send(exchange: Exchange, body: ChatRequest) -> tuple[History, Sent]:
+    caller, (earlier, new) = exchange.caller, body.split()
+    lines = [(await message.read(caller))[0] for message in earlier]
+    new_lines, content = await read_new(caller, new)
+    history = History(exchange, lines, new_lines)
+    sent = await history.send(content)
+    caller.share.release_files()
+    return history, sent
 
 
 async def _turn(
@@ -74,7 +86,7 @@ async def _turn(
         gap = "\n\n" if ends_paragraph else ""
         return said[-1]
 
-    if sent.notice:
+    if sent.notice and not exchange.settings.agent.output:  # A typed answer is its JSON and nothing else.
         yield add(sent.notice, ends_paragraph=True)
     async with aclosing(exchange.chat.follow(sent.task)) as parts:
         async for part in parts:
@@ -88,7 +100,9 @@ async def _turn(
                 case Pause(status=status):
                     has_failed = status.state.has_failed
                     if not (has_failed or (streams and status.state is State.COMPLETED)):
-                        yield add(status.text + _reference(part))
+                        yield add(status.text + _reference(part), ends_paragraph=True)
+                    if not (has_failed or status.is_data) and (files := links(exchange.caller, part)):
+                        yield add(files)
                     await history.note(part, "".join(said))
                     if has_failed:
                         raise _TaskFailed(status.text)
@@ -191,4 +205,5 @@ def _usage(usage: Usage) -> JsonObject:
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.total,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_input_tokens},
     }
