@@ -109,7 +109,8 @@ class Run:
             core.TokenUsage(input_tokens=pause.usage.input_tokens, output_tokens=pause.usage.output_tokens)
         ]
         if status.state.has_failed:
-            yield core.RunErrorEvent(message=status.text, code="TASK_FAILED", usage=usage)
+            code = "REFUSED" if status.is_refusal else "TASK_FAILED"
+            yield core.RunErrorEvent(message=status.text, code=code, usage=usage)
             return
         if status.request:
             interrupt = self._interrupt(pause, status.request)

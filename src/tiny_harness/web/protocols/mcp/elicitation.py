@@ -6,6 +6,7 @@ import mcp_types as types
 from a2a import types as a2a
 from pydantic import TypeAdapter
 
+from tiny_harness.agent.screens.screen import Refused
 from tiny_harness.chat_service import Sent
 from tiny_harness.task.requests import Request
 from tiny_harness.task.transcript import JsonObject
@@ -26,9 +27,13 @@ def question_text(request: Request) -> str:
 
 async def take_answer(exchange: Exchange, asked: Asked, answer: types.ElicitResult) -> Sent:
     task = await exchange.task_of(asked)
-    if answer.action == "cancel":
-        # It decides nothing. The task shows its request again, which ends the call that waits for the form.
-        closed = [a2a.Part(text="[The user closed the form without answering.]")]
-        return await exchange.respond(str(uuid4()), closed, task, "")
-    form = DECLINED if answer.action == "decline" else _FORM.validate_python(answer.content or {})
-    return await exchange.respond(str(uuid4()), form, task, asked.request_id)
+    notice = ""
+    if answer.action != "cancel":
+        form = DECLINED if answer.action == "decline" else _FORM.validate_python(answer.content or {})
+        try:
+            return await exchange.respond(str(uuid4()), form, task, asked.request_id)
+        except Refused as refusal:
+            notice = refusal.reason
+    # This decides nothing. The task shows its request again, which ends the call that waits for the form.
+    unanswered = [a2a.Part(text="[The user's form gave no answer.]")]
+    return Sent((await exchange.respond(str(uuid4()), unanswered, task, "")).task, notice)

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from tiny_harness.chat_service import Pause, Sent
 from tiny_harness.config import Settings
+from tiny_harness.task.events import Status
 from tiny_harness.task.speech import MessageEnd, Words
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject, Usage
@@ -105,7 +106,7 @@ async def _turn(
                         yield add(files)
                     await history.note(part, "".join(said))
                     if has_failed:
-                        raise _TaskFailed(status.text)
+                        raise _TaskFailed(status)
                     yield part.usage or Usage()
                 case _:
                     pass
@@ -164,9 +165,10 @@ class _Completion:
 
 
 class _TaskFailed(Refusal):
-    def __init__(self, cause: str) -> None:
+    def __init__(self, status: Status) -> None:
+        self.code = "content_policy_violation" if status.is_refusal else "task_failed"
         # The task has had its own retries. OpenAI's SDKs read this header.
-        super().__init__(500, cause, headers={"X-Should-Retry": "false"})
+        super().__init__(400 if status.is_refusal else 500, status.text, headers={"X-Should-Retry": "false"})
 
 
 def _error(refusal: Refusal) -> JsonObject:
@@ -177,7 +179,7 @@ def _error(refusal: Refusal) -> JsonObject:
             "message": refusal.message,
             "type": _ERROR_TYPES.get(refusal.status, kind),
             "param": param,
-            "code": "task_failed" if isinstance(refusal, _TaskFailed) else code,
+            "code": refusal.code if isinstance(refusal, _TaskFailed) else code,
         }
     }
 
