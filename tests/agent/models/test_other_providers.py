@@ -3,8 +3,10 @@
 import json
 from base64 import b64encode
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
+from pydantic_ai import messages as ai
 
 from tests.agent.models.talking import HELLO, LOOKUP, STORED, with_results
 from tests.support.clouds import AWS_SECRET, BEDROCK, GEMINI, SIGNATURE, fake_cloud
@@ -22,7 +24,9 @@ from tiny_harness import (
     Usage,
     UserMessage,
 )
-from tiny_harness.agent.models import open_model
+from tiny_harness.agent.models import open_model, other_messages
+from tiny_harness.agent.models.history import ModelTurn, PastCall
+from tiny_harness.agent.models.retelling import retold
 from tiny_harness.task.files import Attachment
 
 each_cloud = pytest.mark.parametrize("name", [BEDROCK, GEMINI], ids=["bedrock", "gemini"])
@@ -137,3 +141,18 @@ async def test_a_schema_is_sent_unless_the_provider_refuses_it(cloud, name):
     async with asking(name) as ask:
         assert (await ask(tools=(), output_schema=schema)).text == '{"verdict": "pay"}'
     assert ["verdict" in json.dumps(body) for body in cloud.bodies] == [True, False]
+
+
+def test_a_rewritten_reply_keeps_its_reasoning_and_no_copy_of_its_words():
+    parts = [
+        ai.ThinkingPart("Hm.", signature="signed"),
+        ai.TextPart("Secret."),
+        ai.ToolCallPart("look", "{}", "c1"),
+    ]
+    reply = other_messages.read(ai.ModelResponse(parts), "Secret.", "done")
+    reply = retold(replace(reply, opaque={"pydantic_ai": reply.opaque}), "Masked.", reply.calls)
+
+    past = PastCall("c1", "look", "{}", {}, {}, "found", False, [])
+    said, _ = other_messages.write([ModelTurn(reply.text, [past], reply.opaque["pydantic_ai"])])
+    assert (said.parts[0].signature, said.text, said.tool_calls[0].tool_name) == ("signed", "Masked.", "look")
+    assert "Secret" not in repr(reply)

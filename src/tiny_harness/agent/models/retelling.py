@@ -16,6 +16,8 @@ def retold(reply: Reply, text: str, calls: tuple[ToolCall, ...]) -> Reply:
             opaque[api] = {**kept, "content": _blocks(objects_at(kept, "content"), text)}
         elif api == "responses" and isinstance(kept, dict):
             opaque[api] = {**kept, "output": _items(objects_at(kept, "output"), text)}
+        elif api == "pydantic_ai" and isinstance(kept, dict):
+            opaque[api] = {**kept, "parts": _parts(objects_at(kept, "parts"), text)}
         elif api == "chat_completions":  # It keeps nothing but reasoning.
             opaque[api] = kept
     return replace(reply, text=text, calls=calls, opaque=opaque or None)
@@ -29,6 +31,18 @@ def _blocks(blocks: list[JsonObject], text: str) -> list[JsonValue]:
             new.append(block)
         elif text.strip():
             new.append({"type": "text", "text": text})
+            text = ""
+    return new
+
+
+def _parts(parts: list[JsonObject], text: str) -> list[JsonValue]:
+    """A text part may carry a signature, so the first keeps all but its words."""
+    new: list[JsonValue] = []
+    for part in parts:
+        if part["part_kind"] != "text":
+            new.append({**part, "tool_name": ""} if "tool_name" in part else part)
+        elif text.strip():
+            new.append({**part, "content": text})
             text = ""
     return new
 
