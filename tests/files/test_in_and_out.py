@@ -13,7 +13,7 @@ import pytest
 from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, TaskNotFoundError
 
-from tests.support.a2a import DIALECTS, calling, http_client, message, rest_of
+from tests.support.a2a import DIALECTS, calling, http_client, message, rest_of, rpc
 from tests.support.files import ACCEPTS, PHOTO, REPORT, encoded, obedient, order
 from tests.support.waiting import eventually
 from tiny_harness import File, wire
@@ -141,6 +141,7 @@ async def test_a_browser_never_runs_a_file(agent, media_type):
         (("../../etc/passwd", ""), "passwd", "application/octet-stream"),
         (("C:\\Users\\ann\\Dent.JPG", ""), "Dent.JPG", "image/jpeg"),
         (("..", "image/PNG; x=1"), "file.png", "image/png"),
+        (("re\u0301sume\u0301.yml", ""), "résumé.yml", "application/yaml"),
         ((".bashrc", "text/plain"), "bashrc", "text/plain"),
         (("gpj.\u202eexe\x00.pdf", "application/octet-stream"), "gpj.exe.pdf", "application/pdf"),
         (("é" * 300 + ".webp", "nonsense"), "é" * 97 + ".webp", "image/webp"),
@@ -260,3 +261,34 @@ async def test_a_purge_leaves_no_copy_and_retention_deletes_files_too(start, tmp
     agent = await start(obedient(), retention={"tasks": 0.1}, heartbeat={"interval": 1})
     await eventually(lambda: len(rows(agent, "files")) == 1)
     assert [row[-1] for row in rows(agent, "file_pieces")] == [REPORT.data]
+
+
+@pytest.mark.parametrize("file", [PHOTO, LARGE], ids=["small", "large"])
+async def test_bytes_arrive_exactly_or_are_refused_however_they_are_encoded(agent, file):
+    def send(text):
+        old = {"messageId": uuid4().hex, "role": "user", "kind": "message"}
+        rest = {"fileWithBytes": text, "name": file.name}
+        return [
+            ("1.0", "/", rpc("SendMessage", message=message(parts=[{"raw": text, "filename": file.name}]))),
+            (
+                "0.3",
+                "/",
+                rpc("message/send", message=old | {"parts": [{"file": {"bytes": text, "name": file.name}}]}),
+            ),
+            (
+                "0.3",
+                "/v1/message:send",
+                {"message": {"messageId": uuid4().hex, "role": "ROLE_USER", "content": [{"file": rest}]}},
+            ),
+        ]
+
+    for text in (base64.urlsafe_b64encode(file.data).decode(), f"data:image/png;base64,{encoded(file)}"):
+        for version, path, body in send(text):
+            seen = len(agent.model.requests)
+            async with http_client(agent.url, version=version) as http:
+                assert "error" not in (await http.post(path, json=body)).json()
+            await eventually(lambda seen=seen: agent.model.requests[seen:])
+            assert agent.model.requests[-1].messages[0].files[0].data == file.data
+    for version, path, body in send("not base64!"):
+        async with http_client(agent.url, version=version) as http:
+            assert "not valid base64" in (await http.post(path, json=body)).text

@@ -6,15 +6,16 @@ import random
 import httpx
 import pytest
 from a2a import types as a2a
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 from starlette.responses import Response
 
 from tests.support.a2a import calling, http_client
 from tests.support.files import ACCEPTS, PHOTO, REPORT, encoded, obedient, order
+from tests.support.models import calls_then_reports
 from tests.support.peers import foreign_peer, outcomes
 from tests.support.process import Process, until
 from tests.support.tools import plain_server
-from tiny_harness import File, Plugin, Reply, wire
+from tiny_harness import File, ModelError, Plugin, Reply, wire
 from tiny_harness.testing import ScriptedModel, call
 
 OTHER = File("dent.jpg", b"another photo")
@@ -104,7 +105,11 @@ async def test_too_many_files_are_left_out_and_the_call_still_counts(start):
     )
 
 
-@pytest.mark.parametrize("result", [b"text", bytearray(b"\xff"), {"photo": b"\xff\xd8"}], ids=repr)
+@pytest.mark.parametrize(
+    "result",
+    [b"text", bytearray(b"\xff"), {"photo": b"\xff\xd8"}, [memoryview(b"x")]],
+    ids=lambda result: type(result).__name__,
+)
 async def test_raw_bytes_are_a_clear_error_and_the_tool_is_not_run_again_unasked(start, result):
     runs = []
 
@@ -286,3 +291,49 @@ def test_a_photo_reaches_a_tool_one_hop_down_across_a_kill_and_its_csv_comes_bac
 
     assert (part["filename"], part["mediaType"]) == ("estimate.csv", "text/csv")
     assert csv.split() == ["sha256", hashlib.sha256(photo.read_bytes()).hexdigest()]
+
+
+async def test_a_results_own_serializers_work_as_they_do_without_files(start):
+    class Customer(Bundle):
+        @field_serializer("total")
+        def _masked(self, total, info):
+            return total if info.context and info.context.get("admin") else "****"
+
+    def make():
+        return Customer(total=4111, report=REPORT)
+
+    agent = await start(obedient(), [make])
+    done = await agent.send(order("make"))
+    assert (done.text, await agent.files(done)) == ('{"total":"****","report":"report.csv"}', [REPORT])
+
+
+async def test_a_call_is_the_same_if_its_file_is_however_that_is_named(start):
+    def pay(invoice: File) -> None:
+        raise TimeoutError
+
+    agent = await start(model := obedient(), [pay], agent=ACCEPTS)
+    first = await agent.send(order("pay", invoice="dent.jpg"), files=[PHOTO])
+    by_id = order("pay", invoice=model.requests[0].messages[0].files[0].short_id)
+
+    assert (await agent.send(by_id, context_id=first.context_id)).state == "INPUT_REQUIRED"
+    another = await agent.send(order("pay", invoice="dent.jpg"), context_id=first.context_id, files=[OTHER])
+    assert (another.state, outcomes(another)) == ("COMPLETED", ["unknown"])
+
+
+async def test_large_text_files_leave_room_for_a_photo_and_the_last_try_has_no_files(start, monkeypatch):
+    monkeypatch.setattr("tiny_harness.runner.prompt_files.MAX_PROMPT_BYTES", 4000)
+    model, tables = ScriptedModel(ModelError("500", retryable=True), "Done."), range(6)
+    agent = await start(model, agent=ACCEPTS, retries={"default": {"maximum_attempts": 2}})
+    await agent.send("Look.", files=[*(File(f"{n}.csv", b"1" * 70_000) for n in tables), PHOTO])
+
+    loaded = [[file.data is not None for file in request.messages[0].files] for request in model.requests]
+    assert loaded == [[True] * 4 + [False, False, True], [False] * 7]
+
+
+async def test_a_peer_that_refuses_the_file_of_a_reply_still_gets_its_words(start):
+    await start(calls_then_reports(call("ask_participant", question="Was it red?")), id="inner")
+    front = await start(obedient(), agent=ACCEPTS, agents=[{"id": "inner"}])
+    asked = await front.send(order("ask_inner", request="Go."))
+
+    done = await front.send("Yes, see.", task_id=asked.id, files=[PHOTO])
+    assert done.text.startswith("Yes, see.\n[The user also sent dent.jpg, which you refused")

@@ -119,6 +119,10 @@ async def test_a_schema_file_will_do_as_people_save_it(typed, tmp_path):
     [
         ("Decision", "must name a type"),
         ("math:pi", "not a type that JSON can express"),
+        ("json:dumps", "is a function"),
+        ("tiny_harness:File", "cannot hold"),
+        (b'{"name": "a", "schema": {"type": "object"}}', "would allow any answer"),
+        (b'{"$ref": "#/$defs/nope"}', "does not have"),
         ("math:missing", "defines no"),
         (None, "cannot be read"),
         (b"{", "not valid JSON"),
@@ -132,3 +136,15 @@ async def test_a_mistake_in_the_setting_is_a_configuration_error(typed, tmp_path
         (tmp_path / "schema.json").write_bytes(output)
     with pytest.raises(ConfigError, match=problem):
         await typed(GOOD, output=output if isinstance(output, str) else tmp_path / "schema.json")
+
+
+async def test_a_schema_file_takes_cents_and_checks_times(typed, tmp_path):
+    properties = {"amount": {"$ref": "#/$defs/money"}, "at": {"format": "date-time"}}
+    (tmp_path / "s.json").write_text(
+        json.dumps({"properties": properties, "$defs": {"money": {"multipleOf": 0.01}}})
+    )
+    good = {"amount": 19.99, "at": "2030-01-31T09:00:00Z"}
+    answers = [good | {"amount": 0.001}, good | {"at": "next tuesday"}, good]
+    agent = await typed(*map(json.dumps, answers), output=tmp_path / "s.json")
+
+    assert ((await agent.send("How much?")).data, len(typed.model.requests)) == (good, 3)

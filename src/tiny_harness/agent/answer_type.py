@@ -1,23 +1,29 @@
 """`[agent] output`: the shape that an answer must have."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import cast
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from jsonschema.validators import validator_for
 from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_core import from_json
 from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from tiny_harness.concurrency import Threads
 from tiny_harness.config import Settings
 from tiny_harness.config.imports import import_object
 from tiny_harness.config.origin import read_text
 from tiny_harness.errors import ConfigError
+from tiny_harness.task.files import FILE_KEYWORD
 from tiny_harness.task.progress import TypedAnswer
 from tiny_harness.task.requests import MAX_NESTING, nests_too_deep
 from tiny_harness.task.transcript import JsonObject
@@ -27,6 +33,7 @@ log = get_logger(__name__)
 
 _THREADS = 8
 _MAX_PROBLEMS = 10
+_SHAPES = {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL | re.IGNORECASE)
 
 
@@ -87,13 +94,16 @@ def load_answer_type(settings: Settings) -> AnswerType | None:
 
 
 def _from_type(name: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
-    found = import_object(name)
+    if inspect.isfunction(found := import_object(name)):
+        raise ConfigError(f"{name} is a function. Name a type, such as a pydantic model.")
     try:
         adapter = TypeAdapter(cast(type[object], found))
         schema = adapter.json_schema()
     except Exception as error:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise ConfigError(f"{name} is not a type that JSON can express: {cause}.") from None
+    if f'"{FILE_KEYWORD}": true' in json.dumps(schema):
+        raise ConfigError(f"{name} has a File, which an answer cannot hold. Return files from tools.")
 
     def validate(text: str) -> JsonValue:
         try:
@@ -109,6 +119,8 @@ def _from_file(path: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
         schema: JsonValue = json.loads(read_text(Path(path)))
         if not isinstance(schema, dict):
             raise ValueError("must hold one JSON object.")
+        if not schema.keys() & _SHAPES:
+            raise ValueError('would allow any answer. It must be a JSON Schema, with "type" at its top.')
         kind = validator_for(schema, default=Draft202012Validator)
         kind.check_schema(schema)
     except json.JSONDecodeError as error:
@@ -117,18 +129,38 @@ def _from_file(path: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
         raise ConfigError(f"{path} is not a valid JSON Schema: {_at(error.path, error.message)}.") from None
     except ValueError as error:
         raise ConfigError(f"{path} {error}") from None
-    if outside := re.search(r'"\$ref": "([^#"][^"]*)"', json.dumps(schema)):
-        raise ConfigError(f"{path} refers to {outside[1]}, which is never fetched. Copy it under $defs.")
-    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+    resolver = Registry[JsonValue]().resolver_with_root(DRAFT202012.create_resource(schema))
+    for reference in re.findall(r'"\$ref": "([^"]*)"', json.dumps(schema, ensure_ascii=False)):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise ConfigError(
+                f"{path} refers to {reference}, which it does not have. Other files are never fetched, "
+                "so define it under $defs."
+            ) from None
+    formats = FormatChecker()
+    formats.checks("date-time", ValueError)(_is_date_time)
+    validator = kind(_exact(json.dumps(schema)), registry=Registry(), format_checker=formats)
 
     def validate(text: str) -> JsonValue:
-        value = from_json(text)
-        if problems := [_at(each.absolute_path, each.message) for each in validator.iter_errors(value)]:
+        errors = validator.iter_errors(_exact(text))
+        if problems := [_at(each.absolute_path, each.message) for each in errors]:
             raise _Misfit(*problems)
-        return value
+        return from_json(text)
 
     return schema, validate
 
 
 def _at(place: Sequence[int | str], problem: str) -> str:
     return f"{'.'.join(map(str, place))}: {problem}" if place else problem
+
+
+def _exact(text: str) -> JsonObject:
+    """As a float, 19.99 is no multiple of 0.01."""
+    return json.loads(
+        text, parse_float=lambda digits: int(n) if (n := float(digits)).is_integer() else Decimal(digits)
+    )
+
+
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None

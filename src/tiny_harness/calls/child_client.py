@@ -32,6 +32,7 @@ from tiny_harness.store.files import StoredFile
 from tiny_harness.task import progress
 from tiny_harness.task.budget import Share
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.people import USER_KEY
 from tiny_harness.task.requests import Request
@@ -227,10 +228,8 @@ class ChildClient:
             return
         # Our own agents move on before they answer. Others may show the old request a while longer.
         may_still_show = None if child.request else next(iter(child.requests), None)
-        files = [await with_bytes(call, StoredFile(call.task.id, file)) for file in response.files or ()]
-        parts = [*child.reply([*self._record.held, response]), *map(wire.file_part, files)]
         try:
-            await self._tell(f"{call.id}.{self._record.responses}", parts)
+            await self._respond(child.reply([*self._record.held, response]), response.files or ())
         except PeerError as error:
             if not error.is_final or isinstance(error.answer, TaskNotFoundError):
                 raise
@@ -238,6 +237,20 @@ class ChildClient:
             may_still_show = None
         await call.change(lambda task: progress.pass_responses(task, call.number, may_still_show))
         await self._observe()
+
+    async def _respond(self, parts: list[a2a.Part], files: Sequence[Attachment]) -> None:
+        call = self._call
+        message_id = f"{call.id}.{self._record.responses}"
+        loaded = [await with_bytes(call, StoredFile(call.task.id, file)) for file in files]
+        try:
+            await self._tell(message_id, [*parts, *map(wire.file_part, loaded)])
+        except PeerError as error:
+            if not (files and error.is_final):
+                raise
+            note = (
+                f"[The user also sent {', '.join(file.name for file in files)}, which you refused: {error}]"
+            )
+            await self._tell(message_id, [*parts, a2a.Part(text=note)])
 
     async def _wake_from_sleep(self) -> None:
         """The user's words are for our own model, which reads them once the child has answered."""

@@ -1,7 +1,7 @@
 """A delegation as a call: its approval, its retries and its end. `child_client` has the A2A side."""
 
 import time
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import asynccontextmanager
 from uuid import NAMESPACE_URL, uuid5
 
@@ -22,6 +22,7 @@ from tiny_harness.peers.errors import PeerError
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task.budget import Share
 from tiny_harness.task.delegation import DelegationRecord, PeerAddress
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.states import CallState
 from tiny_harness.task.task import Task
 from tiny_harness.task.timeline import MAX_TEXT
@@ -40,10 +41,10 @@ async def delegate(call: CallContext, peer: Peer, arguments: JsonObject) -> Next
     # They are loaded only while the child may still have to be started.
     is_needed = "files" in arguments and not call.record.sub_task
     attached = await files.load(call, named_files(arguments, ASK_PEER_PARAMETERS) if is_needed else ())
-    request = [a2a.Part(text=str(arguments["request"])), *map(wire.file_part, attached)]
+    request = [a2a.Part(text=str(arguments["request"])), *map(wire.file_part, attached.values())]
     try:
         untried = not (call.record.in_doubt or call.record.sub_task)
-        if untried and (held := await _begin(call, peer, arguments)):
+        if untried and (held := await _begin(call, peer, arguments, attached)):
             return held
         return await ChildClient(call, peer).advance(request)
     except PeerError as error:
@@ -97,12 +98,14 @@ def trace_end(call: CallContext, record: DelegationRecord) -> None:
     )
 
 
-async def _begin(call: CallContext, peer: Peer, arguments: JsonObject) -> Next | None:
+async def _begin(
+    call: CallContext, peer: Peer, arguments: JsonObject, attached: Mapping[str, Attachment]
+) -> Next | None:
     """Store the delegation before anything is sent, so that a crash cannot hide a child."""
     if reason := call.task.budget.too_deep(hops=1):
         return Done("error", call.untrusted(reason))
     name = call.record.tool_call.name
-    fingerprint = Fingerprint.of(name, arguments, ASK_PEER_PARAMETERS)
+    fingerprint = Fingerprint.of(name, arguments, ASK_PEER_PARAMETERS, attached)
     doubts = await call.doubts(fingerprint)
     proposal = Proposal(
         call.use(name, arguments, call.record.key), fingerprint, arguments, {}, ASK_PEER_PARAMETERS

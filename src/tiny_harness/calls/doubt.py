@@ -76,4 +76,4 @@ async def _use_of(call: CallContext, tool: Tool) -> ToolUse:
     record, url = call.record, deferred.url_of(call, call.record.callback)
     own, _ = binding.with_user(tool, read_arguments(record.arguments), call.task.user)
     use = call.use(tool.name, binding.with_call(tool, own | record.bound, record.key, url), record.key, url)
-    return replace(use, files=await files.for_tool(call, tool, use.arguments))
+    return replace(use, files=files.opened(await files.of_tool(call, tool, use.arguments)))

@@ -1,7 +1,8 @@
 """The files that a call names, and those that it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 import anyio.to_thread
 
@@ -19,25 +20,25 @@ from tiny_harness.task.transcript import JsonObject
 _MOST_LISTED = 5
 
 
-async def for_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> dict[str, File]:
-    names = [*dict.fromkeys(named_files(arguments, tool.parameters))] if tool.takes_files else []
-    files: dict[str, File] = {}
-    for name, found in zip(names, await load(call, names), strict=True):
-        if found.data is None:
-            raise invalid_arguments([f"{name} is only a link, and links are never fetched"])
-        files[name] = File(found.name, found.data, found.media_type)
-    return files
+async def of_tool(call: CallContext, tool: Tool, arguments: JsonObject) -> dict[str, Attachment]:
+    return await load(call, named_files(arguments, tool.parameters)) if tool.takes_files else {}
 
 
-async def load(call: CallContext, names: Sequence[str]) -> list[Attachment]:
+def opened(named: Mapping[str, Attachment]) -> dict[str, File]:
+    if links := [name for name, file in named.items() if file.data is None]:
+        raise invalid_arguments([f"{links[0]} is only a link, and links are never fetched"])
+    return {name: File(file.name, file.data or b"", file.media_type) for name, file in named.items()}
+
+
+async def load(call: CallContext, names: Sequence[str]) -> dict[str, Attachment]:
     """With their bytes. Raises ToolError for a name that means no file, or more than one."""
     files = call.agent.store.files
     known = await call.attempt.insist(lambda: files.of_conversation(call.task, call.number)) if names else []
-    chosen = [_named(name, known, call.task.id) for name in names]
-    if sum(each.file.size for each in chosen) > MAX_BYTES:
+    chosen = {name: _named(normalize("NFC", name), known, call.task.id) for name in names}
+    if sum(each.file.size for each in chosen.values()) > MAX_BYTES:
         raise invalid_arguments([f"together the files are over the limit of {MAX_BYTES:,} bytes"])
     try:
-        return [await with_bytes(call, each) for each in chosen]
+        return {name: await with_bytes(call, each) for name, each in chosen.items()}
     except UnknownFile:
         raise invalid_arguments(["one of the files has been deleted"]) from None
 

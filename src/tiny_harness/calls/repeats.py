@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from tiny_harness.task.calls import Call
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import JsonObject
 
 
@@ -18,13 +19,14 @@ class Fingerprint:
     exact: str
     """Of the arguments as the model wrote them. An approval is bound to this one."""
     plain: str
-    """The same for 900.0 as for 900, and with or without a default."""
+    """The same for 900.0 as for 900, with or without a default, and however a file is named."""
 
     @classmethod
-    def of(cls, full_name: str, arguments: JsonObject, schema: JsonObject) -> "Fingerprint":
-        return cls(
-            full_name, _digest(full_name, arguments), _digest(full_name, _plain(arguments, schema, schema))
-        )
+    def of(
+        cls, full_name: str, arguments: JsonObject, schema: JsonObject, files: Mapping[str, Attachment] = {}
+    ) -> "Fingerprint":
+        plain = _plain(_with_ids(arguments, files) if files else arguments, schema, schema)
+        return cls(full_name, _digest(full_name, arguments), _digest(full_name, plain))
 
     def is_exactly(self, full_name: str, arguments: JsonValue) -> bool:
         return self.exact == _digest(full_name, arguments)
@@ -48,6 +50,18 @@ class Doubts:
 def _digest(full_name: str, arguments: JsonValue) -> str:
     text = json.dumps(arguments, ensure_ascii=False, sort_keys=True)
     return hashlib.sha256(f"{full_name} {text}".encode(errors="replace")).hexdigest()
+
+
+def _with_ids(value: JsonValue, files: Mapping[str, Attachment]) -> JsonValue:
+    match value:
+        case str() if value in files:
+            return files[value].id
+        case list():
+            return [_with_ids(item, files) for item in value]
+        case dict():
+            return {name: _with_ids(item, files) for name, item in value.items()}
+        case _:
+            return value
 
 
 def _plain(value: JsonValue, schema: JsonValue, root: JsonObject) -> JsonValue:

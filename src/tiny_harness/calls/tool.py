@@ -38,7 +38,8 @@ async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
 
 
 async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObject) -> Next:
-    fingerprint = Fingerprint.of(tool.qualified_name, own | bound, tool.parameters)
+    named = await files.of_tool(call, tool, own | bound)
+    fingerprint = Fingerprint.of(tool.qualified_name, own | bound, tool.parameters, named)
     doubts, key = await call.doubts(fingerprint), call.record.key
     if tool.idempotent:
         # With the key of the call that it repeats, it cannot have its effect a second time.
@@ -47,7 +48,7 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         doubts = Doubts()
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
     use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
-    use = replace(use, files=await files.for_tool(call, tool, use.arguments))
+    use = replace(use, files=files.opened(named))
     await call.agent.toolbox.vet(use)
     proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {})
     if held := await require_approval(call, proposal, tool.rules, doubts):

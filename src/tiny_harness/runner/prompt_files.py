@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tiny_harness.agent.attempt import Attempt
-from tiny_harness.agent.models.files import files_of, is_readable
+from tiny_harness.agent.models.files import MAX_TEXT_BYTES, files_of, is_readable
 from tiny_harness.store.files import StoredFile, UnknownFile
 from tiny_harness.task.files import Attachment
 from tiny_harness.task.transcript import Message, Reply
@@ -13,6 +13,7 @@ from tiny_harness.task.transcript import Message, Reply
 MAX_PROMPT_FILES = 20
 MAX_PROMPT_BYTES = 20 * 1024 * 1024
 """As base64, this still fits the smallest limit of the providers, which is 32 MB for a request."""
+MAX_PROMPT_TEXT = 4 * MAX_TEXT_BYTES
 
 
 async def with_files(attempt: Attempt, messages: Sequence[Message]) -> Sequence[Message]:
@@ -23,16 +24,17 @@ async def with_files(attempt: Attempt, messages: Sequence[Message]) -> Sequence[
     task, store = attempt.task, attempt.agent.store.files
     known = {s.file.id: s for s in await attempt.insist(lambda: store.of_conversation(task, task.call_count))}
     loaded: dict[int, bytes] = {}
-    room = MAX_PROMPT_BYTES
+    room = {"text": MAX_PROMPT_TEXT, "other": MAX_PROMPT_BYTES}
 
     async def read(stored: StoredFile) -> bytes:
         return await attempt.insist(lambda: store.read(stored))
 
     for file in wanted:
-        if file.id in known and file.size <= room and len(loaded) < MAX_PROMPT_FILES:
+        kind, size = ("text", min(file.size, MAX_TEXT_BYTES)) if file.is_text else ("other", file.size)
+        if file.id in known and size <= room[kind] and len(loaded) < MAX_PROMPT_FILES:
             with suppress(UnknownFile):
                 loaded[id(file)] = await read(known[file.id])
-                room -= file.size
+                room[kind] -= size
 
     def filled(file: Attachment) -> Attachment:
         return replace(file, data=loaded.get(id(file)))

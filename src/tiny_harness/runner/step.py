@@ -155,7 +155,9 @@ class Steps:
                 has_spoken = True
                 stream.write(text)
 
-        if task.conversation.has_files:
+        # Some servers report a broken photo as they would an outage, so the last try goes without files.
+        is_last_try = task.failures and self._agent.retry_delay(task.failures + 1) is None
+        if task.conversation.has_files and not is_last_try:
             request = replace(request, messages=await with_files(self._attempt, request.messages))
         try:
             async with self._agent.store.text.stream(task) as stream:

@@ -4,7 +4,9 @@ import hashlib
 import json
 import mimetypes
 import re
-from collections.abc import Callable, Iterable, Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -24,9 +26,30 @@ UNKNOWN_TYPE = "application/octet-stream"
 _NAME_BYTES = 200
 _SHORT_ID = 8
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
-_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+[+-])?(json|xml|yaml)$")
+_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+[+-])?(jsonl?|xml|yaml|toml)$")
+_OFFICE = "application/vnd.openxmlformats-officedocument"
 # Python's own table, so that the machine's makes no difference.
-_TYPES = mimetypes.types_map | {".webp": "image/webp", ".md": "text/markdown"}
+_TYPES = mimetypes.MimeTypes().types_map[True] | {
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".odt": "application/vnd.oasis.opendocument.text",
+    ".ods": "application/vnd.oasis.opendocument.spreadsheet",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".toml": "application/toml",
+    ".jsonl": "application/jsonl",
+    ".log": "text/plain",
+    ".md": "text/markdown",
+    ".jfif": "image/jpeg",
+    ".webp": "image/webp",
+    ".m4a": "audio/mp4",
+    ".ogg": "audio/ogg",
+}
+
+
+written_files: ContextVar[list["File"] | None] = ContextVar("written_files", default=None)
+"""Collects the files of a value that is written as JSON. Pydantic's own context is for the user's code."""
 
 
 class File:
@@ -60,7 +83,7 @@ class File:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
-        """In JSON it is a name. Reading looks it up in the context, and writing hands it to the context."""
+        """In JSON it is a name. Reading looks that up in the context."""
 
         def read(value: object, info: core_schema.ValidationInfo[Mapping[str, File] | None]) -> File:
             found = (info.context or {}).get(value) if isinstance(value, str) else value
@@ -68,15 +91,18 @@ class File:
                 raise ValueError("must be the name of a file")
             return found
 
-        def write(file: File, info: core_schema.SerializationInfo[Callable[[File], str] | None]) -> str:
-            return info.context(file) if info.context else file.name
-
-        serializer = core_schema.plain_serializer_function_ser_schema(write, info_arg=True, when_used="json")
+        serializer = core_schema.plain_serializer_function_ser_schema(written, when_used="json")
         return core_schema.with_info_plain_validator_function(read, serialization=serializer)
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, object]:
         return dict(FILE_SCHEMA)
+
+
+def written(file: File) -> str:
+    if (files := written_files.get()) is not None:
+        files.append(file)
+    return file.name
 
 
 FILE_SCHEMA: Mapping[str, str | bool] = {
@@ -135,7 +161,7 @@ def is_among_types(media_type: str, patterns: Iterable[str]) -> bool:
 
 
 def _described(name: str, media_type: str) -> tuple[str, str]:
-    last = re.split(r"[/\\]", name[-4096:])[-1].replace(":", "_")
+    last = re.split(r"[/\\]", unicodedata.normalize("NFC", name[-4096:]))[-1].replace(":", "_")
     shown = "".join(c if c.isprintable() else " " if c.isspace() else "" for c in last).strip(". ")
     # The end is kept, as that says what kind of file it is.
     name = shown.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(". ")

@@ -26,6 +26,7 @@ from starlette.types import Message
 from tiny_harness.task.numbers import LARGEST_EXACT
 from tiny_harness.web.handler import ContextBuilder, Handler
 from tiny_harness.web.state import CONTEXT, RequestContext
+from tiny_harness.web.uploads import mend_files
 
 # Under Uvicorn the SDK's streams would cut themselves off at a shutdown. This lets us end them cleanly first.
 _STREAM_GRACE_SECONDS = 2
@@ -51,6 +52,8 @@ def _mended(route: Route) -> Route:
         body: JsonValue = await request.json() if await request.body() else None
         fields = body if isinstance(body, dict) else {}
         try:
+            if caller.agent.settings.agent.accepts and await mend_files(body):
+                request = _with_body(request, body)
             _rehearse(route.path, fields, request.query_params)
         except (ValueError, OverflowError, json_format.Error) as cause:
             error = InvalidParamsError(f"Invalid parameters: {cause!s:.500}")
@@ -79,6 +82,10 @@ async def _with_exact_numbers(request: Request) -> Request:
     body: JsonValue = json.loads(await request.body(), parse_int=whole, parse_float=decimal)
     if isinstance(body, dict) and "id" in body:  # JSON-RPC's own, which goes back as it came.
         body["id"] = (await request.json())["id"]
+    return _with_body(request, body)
+
+
+def _with_body(request: Request, body: JsonValue) -> Request:
     content = json.dumps(body).encode()
 
     async def replay() -> Message:

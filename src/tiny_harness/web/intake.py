@@ -176,6 +176,7 @@ async def _file(caller: RequestContext, part: a2a.Part) -> Attachment:
         return await anyio.to_thread.run_sync(Attachment.of, file)
     if caller.agent.settings.agent.accepts and (len(part.url) > MAX_URL or not _LINK.fullmatch(part.url)):
         raise InvalidParamsError(
-            f"A file's url must be a link of at most {MAX_URL} characters. Send a file's bytes as raw."
+            f"A file's url must be a link of at most {MAX_URL} characters, without spaces. "
+            "Send a file's bytes as raw."
         )
     return Attachment.link(part.url, part.filename, part.media_type)

@@ -9,6 +9,7 @@ import re
 import secrets
 
 import anyio.lowlevel
+from pydantic import JsonValue
 from pydantic_core import from_json
 
 from tiny_harness.web.limits import Refusal
@@ -18,6 +19,7 @@ SMALL_REQUEST = 1024 * 1024
 
 _SMALLEST_FILE = 8 * 1024
 _DECODED_AT_ONCE = 1024 * 1024
+_A2A_KEYS = ("raw", "bytes", "fileWithBytes", "file_with_bytes")
 # What each protocol calls a file's bytes. Some put the start of a data URL before them.
 _START = re.compile(
     rb'"(?:raw|bytes|(?P<twice>fileWithBytes|file_with_bytes)|url|file_data|data|value)"'
@@ -71,6 +73,34 @@ class Uploads:
             f"Apart from its files, the request is over the limit of {self._max_other_bytes} bytes. "
             "Send less, and send each file as valid base64.",
         )
+
+
+async def mend_files(body: JsonValue) -> bool:
+    """Rewrite the base64 of an A2A message's files in the one form that the SDK reads right.
+
+    From any other it would drop what it does not know, and go on with wrong bytes. False if there is no file.
+    """
+    match body:
+        case {"params": {"message": dict(message)}} | {"message": dict(message)}:
+            parts = message.get("parts", message.get("content"))
+        case _:
+            return False
+    has_files = False
+    for part in parts if isinstance(parts, list) else ():
+        holder = part.get("file", part) if isinstance(part, dict) else None
+        for key in _A2A_KEYS:
+            if isinstance(holder, dict) and isinstance(text := holder.get(key), str):
+                holder[key], has_files = await _mended(text, twice=key in _A2A_KEYS[2:]), True
+    return has_files
+
+
+async def _mended(text: str, *, twice: bool) -> str:
+    bare = "".join((text.partition(",")[2] if text.startswith("data:") else text).split()).encode()
+    if (data := await _decoded(bare, 0, len(bare))) is None:
+        raise ValueError("a file's bytes are not valid base64.")
+    if twice:
+        data = base64.b64encode(await _decoded(data, 0, len(data)) or data)
+    return base64.b64encode(data).decode()
 
 
 async def _decoded(body: bytes, start: int, end: int) -> bytes | None:

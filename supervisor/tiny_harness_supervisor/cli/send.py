@@ -26,7 +26,7 @@ Headers = Annotated[
 
 def send(
     url: str,
-    text: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    text: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = "",
     /,
     *,
     participant: Participant = None,
@@ -56,7 +56,7 @@ def send(
     url
         The agent's URL.
     text
-        The message, or - to read it from stdin.
+        The message, or - to read it from stdin. A file needs none.
     context
         Continue this conversation.
     task

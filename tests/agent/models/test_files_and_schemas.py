@@ -172,3 +172,18 @@ async def test_a_server_without_structured_output_is_asked_without_it_from_then_
         for _ in range(2):
             await ask(tools=(), output_schema=SCHEMA)
     assert [key in request.body for request in server.requests] == [True, False, False]
+
+
+async def test_text_files_that_overflow_the_window_become_notices():
+    def answer(request):
+        return Fail(400, "maximum context length") if "door" in json.dumps(request.body["input"]) else "Seen."
+
+    async with talking("responses", answer) as (_, ask):
+        assert (await ask(said(REPORT))).text == "Seen."
+
+
+async def test_a_schema_that_holds_itself_is_sent_with_its_object_at_the_top():
+    node = {"type": "object", "properties": {"next": {"$ref": "#/$defs/Node"}}, "required": ["next"]}
+    async with talking("responses", "{}") as (server, ask):
+        await ask(output_schema={"$ref": "#/$defs/Node", "$defs": {"Node": node}})
+    assert server.requests[0].body["text"]["format"]["schema"]["properties"] == node["properties"]

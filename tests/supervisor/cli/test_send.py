@@ -310,7 +310,7 @@ async def test_files_are_attached_and_saved_without_overwriting(start, send, tmp
     saved = {path.name: path.read_bytes() for path in (tmp_path / "new" / "folder").iterdir()}
     assert (code, saved, err.count("Saved ")) == (0, {"out.bin": PHOTO.data, "out (2).bin": b"second"}, 2)
     assert f"File: out.bin {agent.url}/tasks/" in (await send(*words))[2]
-    assert (await send(agent.url, "", *words[2:]))[:2] == (0, "Seen.\n")
+    assert (await send(agent.url, *words[2:]))[:2] == (0, "Seen.\n")
     for mistake, cause in [("--file", "Cannot attach"), ("--save-to", "Cannot save to")]:
         code, _, err = await send(*words, mistake, str(tmp_path / "dent.jpg" / "no"))
         assert (code, cause in err) == (2, True)

@@ -41,7 +41,7 @@ _FILTERED = _any_of(
 )
 _LASTING = _any_of(r"invalid|bad.?request|authentication|permission|not.found|billing|policy|mismatch")
 _NEEDS_RESPONSES = _any_of(r"/responses\b|responses api|tools with reasoning")
-_ABOUT_A_FILE = _any_of(r"image|multi.?modal|mmproj|vision|\bpdf\b|\bfile\b|document")
+_ABOUT_A_FILE = _any_of(r"image|jpeg|\bpng\b|multi.?modal|mmproj|vision|\bpdf\b|\bfile\b|document")
 _CURES = {
     401: "Check the key that api_key_env names.",
     403: "Check that the key may use this model.",

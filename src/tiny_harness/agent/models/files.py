@@ -70,10 +70,12 @@ async def ask_with_readable_files(model: Model, request: ModelRequest) -> Reply:
 
 
 def _with_fewer_files(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
-    """With only the newest message's images and PDFs, then with only its images, then with none."""
+    """With only the newest message's images and PDFs, then only its images, then only text, then none."""
     by_message = [found for each in messages if (found := [*filter(_is_binary, files_of(each))])]
     every, newest = [file for files in by_message for file in files], by_message[-1] if by_message else []
-    choices = [every, newest, [file for file in newest if file.media_type != PDF], []]
+    texts = [file for each in messages for file in files_of(each) if file.data is not None and file.is_text]
+    images = [file for file in newest if file.media_type != PDF]
+    choices = [every + texts, newest + texts, images + texts, texts, []]
     for kept, _ in [*groupby({file.id for file in files} for files in choices)][1:]:
         yield [_keeping(message, kept) for message in messages]
 
@@ -81,7 +83,7 @@ def _with_fewer_files(messages: Sequence[Message]) -> Iterator[Sequence[Message]
 def _keeping(message: Message, ids: set[str]) -> Message:
     if isinstance(message, Reply) or not message.files:
         return message
-    files = (file if file.is_text or file.id in ids else replace(file, data=None) for file in message.files)
+    files = (file if file.id in ids else replace(file, data=None) for file in message.files)
     return replace(message, files=tuple(files))
 
 

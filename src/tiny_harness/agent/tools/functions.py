@@ -44,7 +44,7 @@ def function_tool(function: Function, threads: Threads, source: str | None = Non
 
     async def call(use: ToolUse) -> Returned:
         try:
-            values = model.model_validate_json(to_json(use.arguments), context=use.files)
+            values = model.model_validate_json(to_json(use.arguments), context=use.files or None)
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
             raise invalid_arguments(problems) from None

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import BufferedIOBase
 
 from pydantic_core import to_json
 
-from tiny_harness.task.files import File
+from tiny_harness.task.files import File, written, written_files
 
-_BYTES = (bytes, bytearray, memoryview)
+_BYTES = (bytes, bytearray, memoryview, BufferedIOBase)
 
 
 @dataclass(frozen=True)
@@ -26,25 +27,23 @@ def from_python(result: object) -> Returned:
     """A file may stand anywhere in the result. Its name takes its place."""
     if isinstance(result, str):
         return Returned(result)
-    files: list[File] = []
-
-    def take(value: object) -> str:
-        if isinstance(value, File):
-            files.append(value)
-            return value.name
-        return str(value)
-
     if isinstance(result, _BYTES):
         raise RawBytes
+    files: list[File] = []
+    before = written_files.set(files)
     try:
-        text = (
-            take(result)
-            if isinstance(result, File)
-            else to_json(result, fallback=take, context=take).decode()
-        )
+        text = written(result) if isinstance(result, File) else to_json(result, fallback=_as_text).decode()
     except ValueError as error:
-        if "utf-8 sequence" in str(error):  # Bytes inside it that are not text.
+        if "utf-8 sequence" in str(error) or RawBytes.__name__ in str(error):  # Inside it.
             raise RawBytes from None
         # The tool has had its effect. An error here would invite the model to call it again.
         text = repr(result)
+    finally:
+        written_files.reset(before)
     return Returned(text, files)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, _BYTES):
+        raise RawBytes
+    return written(value) if isinstance(value, File) else str(value)
