@@ -3,10 +3,12 @@
 import subprocess
 import sys
 
+import anyio
 import pytest
 
-from tests.support.models import relay
-from tiny_harness import ConfigError, Participant, Reply, Settings, Usage
+from tests.support.models import Held, relay
+from tests.support.waiting import eventually, reaches
+from tiny_harness import ConfigError, ModelError, Participant, Reply, Settings, Usage
 from tiny_harness.agent.models import open_models
 from tiny_harness.task.budget import Budget, Share
 from tiny_harness.task.transcript import bounded
@@ -121,3 +123,50 @@ async def test_a_reply_without_counts_is_not_free_and_the_model_is_told_whose_ta
     [request] = model.requests
     assert "reaches its max_cost ($0.50)" in task.text
     assert (request.user, request.task_id) == (Participant("alice", roles=["customer"]), task.id)
+
+
+async def test_an_answer_that_is_canceled_midway_counts_against_the_day(start):
+    async def endless(request):
+        request.emit("word " * 500)
+        spoke.set()
+        await anyio.sleep_forever()
+
+    async def cost():
+        return (await agent.get(task.id)).details["usage"]["cost_usd"]
+
+    spoke = anyio.Event()
+    agent = await start(endless, sections={"model": A_CENT_A_TOKEN, "budget": {"daily_cost_per_user": 5}})
+    task = await agent.send("Go.", wait=False)
+    await spoke.wait()
+    await agent.cancel(task.id)
+    await eventually(cost)
+    assert "daily_cost_per_user" in (await agent.send("Again.")).text
+
+
+async def test_an_answer_that_breaks_off_counts_and_an_outage_does_not(start):
+    async def breaks_off(request):
+        request.emit("word " * 500)
+        raise down
+
+    down = ModelError("Down.", retryable=True)
+    model = ScriptedModel(down, breaks_off, "Done.")
+    task = await (await start(model, sections={"model": A_CENT_A_TOKEN, "budget": {"max_cost": 5}})).send(
+        "Go."
+    )
+    assert ("reaches its max_cost" in task.text, len(model.requests)) == (True, 2)
+
+
+async def test_a_child_is_stopped_once_the_users_other_tasks_have_spent_the_day(start):
+    cheap, dear = (Reply(calls=(PLAN,), usage=Usage(tokens, 0)) for tokens in (1, 100))
+    await start(ScriptedModel(slow := Held(cheap), dear, Held()), id="b", sections={"model": A_CENT_A_TOKEN})
+    settings = {"agents": [{"id": "b"}], "budget": {"daily_cost_per_user": 1}, "model": FREE}
+    a = await start(relay("b"), sections=settings)
+
+    first = await a.send("Go.", wait=False)
+    await slow.entered.wait()
+    second = await a.send("Go.")
+    slow.released.set()
+    first = await reaches(a, first.id, "FAILED")
+
+    assert [task.details["sub_tasks"][0]["state"] for task in (first, second)] == ["CANCELED", "FAILED"]
+    assert "daily_cost_per_user" in first.text

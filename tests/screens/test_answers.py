@@ -12,7 +12,7 @@ from tests.support.models import Held, calls_then_reports, relay
 from tests.support.providers import APIS, Say, fake_provider
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually, reaches
-from tiny_harness import ModelError, Plugin, Reply, Usage
+from tiny_harness import ModelError, Plugin, Reply, ToolCall, Usage
 from tiny_harness.testing import ScriptedModel, call
 
 
@@ -173,3 +173,18 @@ async def test_an_approval_is_shown_exactly_or_not_at_all(start):
 
     agent, task = await paying("staffed", outbound, by=["sam"])
     assert has_card(json.dumps(await agent.approvals(participant="sam"))) and not has_card(str(task))
+
+
+async def test_no_wrapping_hides_a_typed_answer_and_no_broken_question_is_kept(start, tmp_path):
+    (schema := tmp_path / "any.json").write_text('{"type": "object"}')
+    answer = json.dumps({"card": f"It is\n{CARD}"})
+    model = ScriptedModel(
+        Reply(calls=(ToolCall("ask_participant", f'{{"question": "Is it {CARD}'),)),
+        f"\N{NO-BREAK SPACE}{answer}",
+        f"```json\n```json\n{answer}\n```\n```",
+        answer,
+    )
+    agent = await start(model, plugins=[outbound], agent={"output": str(schema)})
+    first, second = await agent.send("Go."), await agent.send("Go.")
+    assert first.text == second.text == json.dumps({"card": "It is\n[card]"})
+    assert not has_card(await kept_of(agent, first))

@@ -79,7 +79,9 @@ class AnswerType:
 
 
 def unfenced(text: str) -> str:
-    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
+    """A second call changes nothing, so a screen and then the validator read the same JSON."""
+    inner = fenced[1].strip() if (fenced := _FENCED.fullmatch(text := text.strip())) else text
+    return text if _FENCED.fullmatch(inner) else inner
 
 
 def load_answer_type(settings: Settings) -> AnswerType | None:

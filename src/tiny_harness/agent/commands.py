@@ -54,6 +54,11 @@ class Commands:
         kept = {name: text for name, text in _BUILT_IN.items() if name[1:] in settings.agent.commands}
         self.descriptions = (kept if built_in else {}) | {n: c.description for n, c in self._own.items()}
 
+    def in_force(self, chosen: Conversation) -> tuple[str | None, str | None]:
+        """The model and effort that were chosen. A choice lapses when its command is turned off."""
+        kept = self._settings.agent.commands
+        return chosen.model if "model" in kept else None, chosen.effort if "effort" in kept else None
+
     async def run(self, task: Task, chosen: Conversation) -> str:
         """Answer the first message in the inbox. A choice changes `chosen`: store it."""
         name, *rest = task.inbox[0].text.split(maxsplit=1)
@@ -77,8 +82,9 @@ class Commands:
         elif argument and name != "/status":
             offered = models if name == "/model" else [*_EFFORTS, "default"]
             return f'"{argument:.100}" is not offered. Choose from: {", ".join(offered)}.'
-        model = chosen.model if chosen.model in models else table.default_model
-        effort = chosen.effort or table.reasoning_effort or "default"
+        model, effort = self.in_force(chosen)
+        model = model if model in models else table.default_model
+        effort = effort or table.reasoning_effort or "default"
         return {
             "/status": f"{self._settings.name} is running. Model: {model}. Effort: {effort}.",
             "/model": f"Model: {model}. Offered: {', '.join(models)}.",

@@ -62,6 +62,8 @@ class ChildClient:
         sub_task = call.record.sub_task
         self._child = ChildTask(sub_task.task_id if sub_task else "", peer=peer.id, parent=call.task.agent)
         self._was_following, self._screen = False, ChildScreen(call)
+        self._overspends = False
+        """The child has taken a step since the user's daily limit was reached."""
         self._observing = anyio.Lock(fast_acquire=True)
         peer.parked.leave(call.id)
         peer.unanswered.leave(call.id)
@@ -82,6 +84,8 @@ class ChildClient:
                 return await self.give_up(f"{peer.id} asked for an approval that {fault}. It was not given.")
             if self._screen.withholds_request:
                 return await self.give_up(f"{peer.id} asked something that the user may not be shown.")
+            if self._overspends and not child.ended:
+                return await self.give_up("The user has reached daily_cost_per_user.")
             if child.state == "UNSPECIFIED" and has_stood_still(call):
                 return await self.give_up(f"The task at {peer.id} stays in a state that we do not know.")
             if not child.ended:
@@ -286,8 +290,8 @@ class ChildClient:
 
     @property
     def _is_at_rest(self) -> bool:
-        """It has ended, asks or waits, so staying on its stream would only hold a slot."""
-        return bool(self._child.ended or self._open_requests or self._child.waiting)
+        """It has ended, asks, waits or must be stopped, so staying on its stream would only hold a slot."""
+        return bool(self._child.ended or self._open_requests or self._child.waiting or self._overspends)
 
     async def _fetch(self) -> None:
         client = await self._peer.client()
@@ -309,8 +313,17 @@ class ChildClient:
         async with self._observing:
             requests = [] if self._child.why_not_shown else self._open_requests
             snapshot = await self._screen.shown(self._child.snapshot(next(iter(requests), None)), requests)
+            self._overspends |= await self._is_past_daily_limit(snapshot)
             with anyio.CancelScope(shield=True):
                 await self._store_news(snapshot)
+
+    async def _is_past_daily_limit(self, snapshot: ChildSnapshot) -> bool:
+        """Its share was all that was left of the day, which the user's other tasks may have spent since."""
+        known = self._call.record.sub_task
+        if snapshot.sub_task.usage.least_cost_usd <= (known.usage.least_cost_usd if known else 0):
+            return False
+        left = await self._call.attempt.dollars_left_today()
+        return left is not None and left <= 0
 
     async def _store_news(self, snapshot: ChildSnapshot) -> None:
         call, child = self._call, self._child

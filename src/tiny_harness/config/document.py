@@ -9,7 +9,7 @@ from typing import TypeGuard
 from pydantic import BaseModel
 
 from tiny_harness.config.origin import read_text
-from tiny_harness.config.secret_names import API_KEY, SECRET_NAME
+from tiny_harness.config.secret_names import API_KEY, GATEWAY_SECRET_NAME, SECRET_NAME
 from tiny_harness.config.syntax import explain_line
 
 Table = Mapping[str, object]
@@ -60,7 +60,10 @@ def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]
             yield from pasted_secrets(item, (*location, index))
     elif isinstance(value, str) and value:
         table, name = location[-2:-1], str(location[-1])
-        named_like_one = table in (("headers",), ("env",), ("query",)) and SECRET_NAME.search(name)
+        is_for_gateway = location[0] in (*MODEL_SECTIONS, "fallback") and GATEWAY_SECRET_NAME.search(name)
+        named_like_one = table in (("headers",), ("env",), ("query",)) and (
+            SECRET_NAME.search(name) or is_for_gateway
+        )
         if named_like_one or (table, name) == (("query",), "key") or API_KEY.search(value):
             yield location
 

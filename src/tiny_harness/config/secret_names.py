@@ -5,6 +5,8 @@ import re
 SECRET_NAME = re.compile(
     r"(?i)(^|[_-])(authorization|cookie|token|secret|password|(api|access|secret)[_-]?key)$"
 )
+GATEWAY_SECRET_NAME = re.compile(r"(?i)(^|[_-])(auth|(subscription|virtual|functions)[_-]?key)$")
+"""What the gateways in front of models call theirs."""
 API_KEY = re.compile(r"\b(sk-|gh[pousr]_|github_pat_|xox[abp]-)(?=[\w-]*[A-Za-z0-9]{20})")
 
 _SECRET_WORD = re.compile(

@@ -27,7 +27,7 @@ from tiny_harness.task.budget import as_dollars
 from tiny_harness.task.model_calls import ModelCall
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
-from tiny_harness.task.transcript import Message, Reply, Summary, UserMessage
+from tiny_harness.task.transcript import Message, Reply, Source, Summary, Usage, UserMessage
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import redact
 
@@ -46,7 +46,7 @@ class Steps:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._agent, task = attempt, attempt.agent, attempt.task
         self._paid_for: list[ModelCall] = []
-        """The model calls of the step that is being taken. They count even if it then fails."""
+        """The model calls of the step that is being taken. They count even if it fails or is canceled."""
         self._context = None if task.is_follow_up else Context([TaskTurn(task.id, task.state, {})])
 
     async def take(self) -> None:
@@ -62,12 +62,14 @@ class Steps:
 
         def once(task: Task) -> None:
             # A commit that the store never confirmed is tried again, and may have happened.
-            if not (edit and task.is_stepping and _place(task) == _place(before)):
+            if is_unpaid := self._paid_for and self._paid_for[-1] not in task.model_calls:
+                task.spend(self._paid_for)
+            if edit and task.is_stepping and _place(task) == _place(before):
+                edit(task)
+            elif not is_unpaid:
                 raise Overtaken
-            task.spend(self._paid_for)
-            edit(task)
 
-        await (self._attempt.change(once) if edit else self._attempt.reload())
+        await (self._attempt.change(once) if edit or self._paid_for else self._attempt.reload())
 
     async def _think(self, task: Task) -> Edit | None:
         if (left := await self._attempt.dollars_left_today()) is not None and left <= 0:
@@ -78,7 +80,7 @@ class Steps:
         request = await self._request(task, [*context.messages])
         return await self._agent.models.answer(
             lambda model: self._think_with(task, model, context, request),
-            task.conversation.model,
+            request.model,
             needs_price=limits_cost(self._agent, task),
         )
 
@@ -129,6 +131,7 @@ class Steps:
         peers = [ask_peer(name, peer.description, has_files=has_files) for name, peer in agent.peers.items()]
         notice = UNTRUSTED_NOTICE if peers or agent.toolbox.specs or has_files else ""
         shape = agent.answer_type and agent.answer_type.instructions
+        model, effort = agent.commands.in_force(chosen)
         return ModelRequest(
             instructions="\n\n".join(
                 filter(None, [agent.settings.instructions, agent.toolbox.instructions, notice, shape])
@@ -136,8 +139,8 @@ class Steps:
             messages=messages,
             tools=[*agent.toolbox.specs, *peers, *builtin_tools(agent.settings)],
             emit=_discard,
-            model=chosen.model,
-            effort=chosen.effort,
+            model=model,
+            effort=effort,
             output_schema=agent.answer_type and agent.answer_type.schema,
         )
 
@@ -183,12 +186,12 @@ class Steps:
         self, task: Task, model: Candidate, request: ModelRequest, write: Callable[[str], None]
     ) -> Reply:
         started_at = time.time()
-        reply, source = await call_model(self._agent, task, model, request, write)
         purpose = "summary" if request.instructions == compaction.SUMMARY_INSTRUCTIONS else "reply"
-        self._paid_for.append(
-            ModelCall(task.steps + 1, purpose, source, reply.usage, started_at, time.time())
-        )
-        return reply
+
+        def pay(source: Source, usage: Usage) -> None:
+            self._paid_for.append(ModelCall(task.steps + 1, purpose, source, usage, started_at, time.time()))
+
+        return await call_model(self._agent, task, model, request, write, pay)
 
     async def _compact(self, task: Task, model: Candidate, context: Context, room: float) -> Edit:
         """Summarise the older messages. Each try in a row assumes half the room of the one before."""

@@ -151,3 +151,25 @@ async def test_a_choice_that_is_no_longer_offered_is_not_sent():
     settings = Settings(openai={"model": "small", "models": ["small"]})
     async with open_models(settings, ScriptedModel("unused")) as lineup:
         assert lineup.choices[0].addressed(ModelRequest("", [], [], print, "withdrawn")).model is None
+
+
+async def test_what_is_too_long_for_a_fallback_waits_for_the_first_model():
+    too_long = failure("prompt is too long", 400)
+    step = lineup_of(ScriptedModel(DOWN, "first"), ScriptedModel(too_long, too_long, "second"))
+    with pytest.raises(ModelError) as caught:
+        await step()
+    assert (caught.value.retryable, await step()) == (True, "first")
+
+
+async def test_a_choice_lapses_when_its_command_is_turned_off(start):
+    with fake_provider("Here.") as server:
+        section = server.section("chat_completions", models=["large"])
+        agent = await start(None, **section)
+        context = (await agent.send("/model large")).context_id
+        await agent.send("/effort max", context_id=context)
+        await agent.stop()
+        agent = await start(None, **section, agent={"commands": ["status"]})
+        await agent.send("Hello", context_id=context)
+        status = await agent.send("/status", context_id=context)
+    assert [(r.body["model"], r.body.get("reasoning_effort")) for r in server.requests] == [("small", None)]
+    assert "Model: small. Effort: default." in status.text

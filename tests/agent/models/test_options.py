@@ -60,6 +60,8 @@ async def test_a_secret_header_of_two_lines_is_refused_without_showing_it(monkey
         (FIRST + "extra_body = { stream = false }", "[openai] extra_body cannot set stream"),
         (FIRST + "extra_body = { day = 2026-01-01 }", "Put a date or a time in quotes."),
         (FIRST + 'headers = { api-key = "abc" }', "[openai] headers api-key looks like a secret"),
+        (FIRST + 'headers = { Ocp-Apim-Subscription-Key = "abc" }', "Key looks like a secret"),
+        (FIRST + 'headers = { Helicone-Auth = "abc" }', "Auth looks like a secret"),
         (FIRST + 'query = { key = "abc" }', "[openai] query key looks like a secret"),
         (FIRST + 'headers_env = { api-key = "UNSET" }', "[openai] headers_env needs UNSET"),
         (FIRST + 'base_url = "http://gpu.example"\nheaders_env = { a = "KEY" }', "over plain HTTP"),

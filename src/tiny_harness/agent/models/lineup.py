@@ -110,12 +110,15 @@ class Lineup:
             try:
                 result = await ask(model)
             except ModelError as error:
-                if not _is_down(model, error):
+                if _is_down(model, error):
+                    seconds = error.retry_after or self._rest_seconds
+                    model.rests_until = time.monotonic() + seconds
+                    log.warning("the model %s failed, and rests for %.0f s: %s", model.name, seconds, error)
+                else:
                     model.rests_until = 0
-                    raise
-                seconds = error.retry_after or self._rest_seconds
-                model.rests_until = time.monotonic() + seconds
-                log.warning("the model %s failed, and rests for %.0f s: %s", model.name, seconds, error)
+                    # What is too long for a fallback may fit another model, or the first once it is back.
+                    if not (model.is_fallback and isinstance(error, ContextTooLong)):
+                        raise
                 errors.append((model, error))
             else:
                 if has_rested:

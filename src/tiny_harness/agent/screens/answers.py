@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from tiny_harness.agent.answer_type import unfenced
 from tiny_harness.agent.models.protocol import ToolSpec
 from tiny_harness.agent.models.retelling import retold
-from tiny_harness.agent.screens.screen import Screening
+from tiny_harness.agent.screens.screen import WITHHELD, Screening
 from tiny_harness.agent.tools.arguments import read_arguments
 from tiny_harness.agent.tools.tool import ToolError
 from tiny_harness.task.transcript import Reply, ToolCall
@@ -44,8 +44,8 @@ async def screened_reply(
 async def _built_in_call(screening: Screening, call: ToolCall) -> ToolCall:
     try:
         arguments = read_arguments(call.arguments)
-    except ToolError:  # Nothing is shown of it.
-        return call
+    except ToolError:  # It cannot run, and its words cannot be told apart.
+        return replace(call, arguments=WITHHELD)
     screened = await _spoken(screening, arguments)
     return (
         call if screened == arguments else replace(call, arguments=json.dumps(screened, ensure_ascii=False))
