@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
@@ -100,6 +101,10 @@ class Threads:
         self.seconds = seconds
         self._turns = anyio.Semaphore(count, fast_acquire=True)
         self._unlimited = anyio.CapacityLimiter(math.inf)
+        self._lock = threading.Lock()
+        self._when_idle: list[Callable[[], None]] = []
+        self.running = 0
+        """With those that were given up on."""
 
     async def run(self, function: Callable[[], object]) -> object:
         """Raises OutOfTime. The time counts from when the function has a thread."""
@@ -109,6 +114,27 @@ class Threads:
                 if is_async:
                     result = function()
                 else:
-                    result = await run_sync(function, abandon_on_cancel=True, limiter=self._unlimited)
+                    result = await run_sync(
+                        self._counted, function, abandon_on_cancel=True, limiter=self._unlimited
+                    )
                 return await result if inspect.isawaitable(result) else result
         raise OutOfTime(f"No answer within {self.seconds:g} s.")
+
+    def when_idle(self, callback: Callable[[], None]) -> None:
+        """It is called at once, or by the last thread to end."""
+        with self._lock:
+            if self.running:
+                self._when_idle.append(callback)
+                return
+        callback()
+
+    def _counted(self, function: Callable[[], object]) -> object:
+        with self._lock:
+            self.running += 1
+        try:
+            return function()
+        finally:
+            with self._lock:
+                self.running -= 1
+                while self._when_idle and not self.running:
+                    self._when_idle.pop()()

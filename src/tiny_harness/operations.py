@@ -99,7 +99,14 @@ async def settle_call(
 def _describe(call: Call) -> JsonObject:
     entry = call.entry
     outcome = {"state": call.state.value, "outcome": entry.outcome, "settled": entry.settled}
-    return {"number": call.number, "id": call.tool_call.id, "tool": call.tool, "key": call.key, **outcome}
+    return {
+        "number": call.number,
+        "id": call.tool_call.id,
+        "tool": call.tool,
+        "key": call.key,
+        "late_result": call.late_result,
+        **outcome,
+    }
 
 
 async def list_approvals(settings: Settings) -> list[Approval]:
@@ -150,7 +157,7 @@ async def purge_task(settings: Settings, task_id: str) -> None:
             raise HarnessError(f"The task {task_id} is {task.state}. Cancel it first.")
         if task.open_calls:
             raise HarnessError(
-                f"The task {task_id} is still canceling its delegations. Try again when it has."
+                f"The task {task_id} is still canceling or checking its calls. Try again when it has."
             )
         await store.upkeep.purge(task_id)
 

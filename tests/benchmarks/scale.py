@@ -78,6 +78,11 @@ async def idle_cpu(service):
     python, *children = family(service.pid)
     [temporal] = [child for child in children if "start-dev" in child.cmdline()]
     processes = {"Python": [python], "Temporal": [temporal]}
+    for _ in range(60):  # Temporal goes on for a while with what it has queued.
+        used = cpu_seconds([python, temporal])
+        await asyncio.sleep(10)
+        if cpu_seconds([python, temporal]) - used < 0.5:
+            break
     await asyncio.sleep(30)
     before = {name: cpu_seconds(each) for name, each in processes.items()}
     await asyncio.sleep(60)

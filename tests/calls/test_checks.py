@@ -1,5 +1,6 @@
 """`[tools.verify]`: an unknown outcome is checked at its destination before the model hears of it."""
 
+import asyncio
 import sys
 import threading
 import time
@@ -11,11 +12,13 @@ import psutil
 import pytest
 
 from tests.support.models import calls_then_reports
+from tests.support.postgres import new_database
 from tests.support.process import is_alive
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, OutcomeUnknown, Participant, Plugin, ToolUse
 from tiny_harness.calls import check
 from tiny_harness.operations import audit_entries
+from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel, call
 
 VERIFY = {"verify": {"refund": "the_bank:find"}}
@@ -131,9 +134,9 @@ async def test_a_call_that_never_happens_ends_as_an_error_that_may_be_repeated(d
 
 
 async def test_a_check_that_fails_is_tried_again_and_the_call_is_not(desk, bank):
-    answers = [OSError(), SystemExit(), "paid"]
+    answers = [OSError(), SystemExit(), asyncio.CancelledError(), "paid"]
 
-    def find(use):
+    async def find(use):
         if isinstance(answer := answers.pop(0), BaseException):
             raise answer
         return answer
@@ -188,6 +191,35 @@ async def test_no_check_runs_while_the_tools_thread_does(desk, bank):
 
     assert outcomes(await reaches(agent, task.id, "COMPLETED")) == ["ok"]
     assert (len(bank.tries), len(bank.paid)) == (1, 1)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_a_stopped_agent_counts_as_alive_until_its_threads_have_ended(
+    desk, bank, database, monkeypatch
+):
+    go_on, store = threading.Event(), {}
+    if database == "postgres":
+        monkeypatch.setenv("STORE_URL", new_database())
+        store = {"url_env": "STORE_URL"}
+
+    def refund(amount: int) -> None:
+        bank.tries.append(amount)
+        go_on.wait(60)
+
+    agent = await desk(refund=refund, server={"stop_timeout": 0.1}, store=store)
+    task = await agent.send("Refund.", wait=False)
+    await eventually(lambda: bank.tries)
+    await agent.stop()
+
+    async with open_store(agent.harness.settings) as elsewhere:
+        maker = (await elsewhere.get(task.id)).calls[0].maker
+
+        async def is_gone():
+            return not await elsewhere.owners.is_alive(maker)
+
+        assert not await is_gone()
+        go_on.set()
+        await eventually(is_gone)
 
 
 async def test_a_thread_that_never_ends_leaves_the_outcome_unknown(desk, bank, monkeypatch):
@@ -267,6 +299,7 @@ async def test_an_idempotent_call_is_checked_once_its_attempts_are_spent(desk, b
     [
         ({"refnud": "the_bank:find"}, "refnud"),
         ({"refund": "the_bank:missing"}, "missing"),
+        ({"ref*": "builtins:repr", "refund": "the_bank:find"}, "both match refund"),
         ({"refund": "math:pi"}, "not a function"),
     ],
 )

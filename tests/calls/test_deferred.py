@@ -12,7 +12,7 @@ import pytest
 from tests.support.models import calls_then_reports, relay
 from tests.support.tools import STDIO
 from tests.support.waiting import eventually, reaches
-from tiny_harness import Plugin, ToolError, ToolUse
+from tiny_harness import ConfigError, Plugin, ToolError, ToolUse
 from tiny_harness.operations import show_task
 from tiny_harness.testing import ScriptedModel, call
 from tiny_harness.web.callbacks import MAX_BYTES
@@ -246,16 +246,39 @@ async def test_an_mcp_tool_gets_the_url_in_its_meta_and_in_a_bound_parameter(sta
     assert (await reaches(agent, task.id, "COMPLETED")).text == "$450"
 
 
-async def test_a_tool_that_is_not_deferred_has_no_url(start):
-    def plain(use: ToolUse) -> str:
-        return str(use.callback_url)
+async def test_a_tool_that_is_not_deferred_has_no_url_and_keeps_its_own_parameter(start):
+    def mail(reply_to: str, use: ToolUse) -> str:
+        return f"{reply_to} {use.callback_url}"
 
-    def bound(reply_to: str) -> str:
-        return reply_to
+    def estimate(reply_to: str) -> None: ...
 
-    model = calls_then_reports(call("plain"), call("bound"))
-    done = await (await start(model, {"bind": {"reply_to": "callback_url"}}, functions=[plain, bound])).send(
-        "Go."
-    )
-    assert done.text.startswith("None | ")
-    assert "[tools] deferred does not list it" in done.text
+    model, bind = calls_then_reports(call("mail", reply_to="ann")), {"bind": {"reply_to": "callback_url"}}
+    with pytest.raises(ConfigError, match="List its tool in"):
+        await start(model, bind, functions=[mail, estimate])
+    agent = await start(model, bind | {"deferred": {"estimate": "1h"}}, functions=[mail, estimate])
+    assert (await agent.send("Go.")).text == "ann None"
+
+
+@pytest.mark.parametrize(("idempotent", "state"), [([], "INPUT_REQUIRED"), (["estimate"], "WORKING")])
+async def test_a_request_that_went_out_is_not_repeated_unasked(garage, idempotent, state):
+    agent = await garage.desk(tools={"idempotent": idempotent})
+    first = await agent.cancel((await agent.send("How much?")).id)
+    assert (await agent.send("Well?", context_id=first.context_id)).state == state
+
+
+async def test_a_post_that_was_accepted_outlasts_a_cancel(garage):
+    posted = anyio.Event()
+
+    async def answer_and_hang(url):
+        await post(url)
+        posted.set()
+        await anyio.sleep_forever()
+
+    garage.then = answer_and_hang
+    agent = await garage.desk()
+    task = await agent.send("How much?", wait=False)
+    await eventually(posted.is_set)
+    await agent.cancel(task.id)
+
+    [shown] = (await show_task(agent.harness.settings, task.id))["calls"]
+    assert (shown["outcome"], shown["late_result"]) == ("ok", "$450")

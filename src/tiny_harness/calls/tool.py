@@ -43,7 +43,7 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
     doubts, key = await call.doubts(fingerprint), call.record.key
     if tool.idempotent:
         # With the key of the call that it repeats, it cannot have its effect a second time.
-        if not call.record.fingerprint:
+        if not call.record.fingerprint and tool.deferred_seconds is None:  # A new URL needs a new key.
             key = min(doubts.keys - call.keys_of_others(call.task), default=key)
         doubts = Doubts()
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))

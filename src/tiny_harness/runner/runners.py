@@ -184,7 +184,7 @@ class Runners:
 @asynccontextmanager
 async def open_runners(agent: Agent) -> AsyncGenerator[Runners]:
     """Leaving cancels the runners that are left, so await `drained` first."""
-    async with agent.store.owners.marked(), owning() as group:
+    async with agent.store.owners.marked(agent.toolbox.threads), owning() as group:
         runners = Runners(agent, group)
         group.start_soon(runners.keep_mark)
         yield runners

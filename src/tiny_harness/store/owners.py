@@ -7,11 +7,12 @@ runners, tells a frozen one.
 
 import time
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import anyio
 from sqlalchemy import Connection, delete, insert, select, update
 
+from tiny_harness.concurrency import Threads
 from tiny_harness.store.database import Database, StoreUnavailable
 from tiny_harness.store.tables import micros, owners
 from tiny_harness.task.task import Owner
@@ -27,8 +28,12 @@ class Owners:
         self._agent = agent
 
     @asynccontextmanager
-    async def marked(self) -> AsyncGenerator[None]:
-        """This process may own tasks while the body runs."""
+    async def marked(self, tools: Threads | None = None) -> AsyncGenerator[None]:
+        """This process may own tasks while the body runs.
+
+        The lock is kept until the threads of `tools` have ended too. They outlive a reload, and a check in
+        another process must not take their calls for dead.
+        """
 
         def enter(connection: Connection) -> None:
             for earlier in connection.scalars(select(owners.c.id).filter_by(agent=self._agent)).all():
@@ -36,13 +41,19 @@ class Owners:
                     self._remove(connection, earlier)
             connection.execute(insert(owners).values(agent=self._agent, id=self.own_id, seen_at=0))
 
-        with self._database.presence.held():
+        presence = self._database.presence
+        with ExitStack() as lock:
+            lock.enter_context(presence.held())
             await self._database.write(self._agent, enter)
             try:
                 yield
             finally:
                 with anyio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(StoreUnavailable):
                     await self._database.write(None, lambda db: self._remove(db, self.own_id))
+                if tools and tools.running:
+                    with anyio.CancelScope(shield=True), suppress(StoreUnavailable):
+                        lock.enter_context(await self._database.read(lambda _: presence.held_past_the_pool()))
+                    tools.when_idle(lock.pop_all().close)
 
     async def renew(self) -> None:
         def renew(connection: Connection) -> None:

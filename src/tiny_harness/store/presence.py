@@ -36,6 +36,9 @@ class FilePresence:
             finally:
                 path.unlink(missing_ok=True)
 
+    def held_past_the_pool(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
     def is_held(self, connection: Connection, holder: str) -> bool:
         path = self._path(holder)
         try:
@@ -58,10 +61,16 @@ class SessionPresence:
 
     def __init__(self, engine: Engine) -> None:
         self.id = uuid4().hex
+        self._engine = engine
         event.listen(engine, "connect", self._take)
 
     def held(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def held_past_the_pool(self) -> AbstractContextManager[object]:
+        """It blocks while it connects."""
+        (connection := self._engine.connect()).detach()
+        return connection
 
     def is_held(self, connection: Connection, holder: str) -> bool:
         return connection.execute(_IS_HELD, {"id": holder}).scalar_one()

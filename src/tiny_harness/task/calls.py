@@ -45,7 +45,7 @@ class Call(BaseModel):
     interrupted: bool = False
     """An earlier try may have taken effect."""
     had_effect: bool = False
-    """The tool ran to its end, though the model is told of an error."""
+    """The tool ran to its end, or its request went out, though the model is told of an error."""
     maker: str | None = None
     """The process that may still be making the last try."""
     check: Check | None = None
@@ -68,6 +68,7 @@ class Call(BaseModel):
     waiting: Waiting | None = None
     """What it is parked for, or what its child is."""
     late_result: str | None = None
+    """What became known only after the model had been given the call's result."""
 
     new_audit: list[AuditEntry] = Field(default_factory=list[AuditEntry], exclude=True)
 
@@ -197,6 +198,7 @@ class Call(BaseModel):
         self._close_request()
         self.waiting = None
         if self.callback:
+            self.had_effect |= outcome == "error" and self.callback.is_placed
             self.callback.receipt, self.callback.answer = "", ""
         # The transcript has the arguments and the result. The row keeps them only for a settlement.
         arguments = self.tool_call.arguments if outcome == "unknown" else "{}"

@@ -226,6 +226,10 @@ class Task(BaseModel):
         self.move(state, text, is_refusal=is_refusal)
         for call in self.open_calls:
             call.interrupt()
+            if call.callback and call.callback.is_answered:  # No hook has seen it, so no model may.
+                call.late_result = call.callback.answer
+                self.resolve(call, "ok", f"The call was answered, but the answer was not read. {text}")
+                continue
             partly = " The peer may have done some or all of the work." if call.sub_task else ""
             placed = " Its request had been made." if call.callback and call.callback.is_placed else ""
             result, is_checked = (

@@ -50,10 +50,6 @@ def with_call(tool: Tool, arguments: JsonObject, key: str, callback_url: str | N
     """All the arguments, with those that belong to this one call."""
     if not tool.bound:
         return arguments
-    if callback_url is None and "callback_url" in tool.bound.values():
-        raise ToolDenied(
-            "The tool did not run. It needs a callback URL, but [tools] deferred does not list it."
-        )
     values = {"idempotency_key": key, "callback_url": callback_url}
     whole = arguments | {name: values[source] for name, source in tool.bound.items() if source in values}
     if schema_problems(whole, tool.parameters):  # They would quote what the model must not see.

@@ -1,7 +1,7 @@
 """Applies the `[tools]` table to the tools that were found. A typo must not pass for a rule that holds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -39,6 +39,8 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
     problems += _unmatched("[[tools.approval]] tool", [r.tool for r in table.approval], found, delegations)
     problems += _unmatched("[tools.verify]", table.verify, found)
     problems += _unmatched("[tools] deferred", table.deferred, found)
+    problems += _conflicts("[tools.verify]", table.verify, found)
+    problems += _conflicts("[tools] deferred", table.deferred, found)
     problems += _unbound(settings, found)
     rules = [Rule(rule, _load("[[tools.approval]] when", rule.when, problems)) for rule in table.approval]
     checks = {pattern: _load("[tools.verify]", name, problems) for pattern, name in table.verify.items()}
@@ -71,6 +73,18 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
     )
 
 
+def _conflicts(place: str, table: Mapping[str, object], found: Sequence[Tool]) -> Iterator[str]:
+    """Another tool's check would never find this one's effect, and would have it made again."""
+    for tool in found:
+        patterns = [*filter(tool.matches, table)]
+        if len({table[pattern] for pattern in patterns}) > 1:
+            yield f"{place}: {' and '.join(patterns)} both match {tool.qualified_name}. Make only one match."
+
+
+def _is_deferred(settings: Settings, tool: Tool) -> bool:
+    return any(map(tool.matches, settings.tools.deferred))
+
+
 def _load(place: str, name: str | None, problems: list[str]) -> Callable[[ToolUse], object] | None:
     if name is None:
         return None
@@ -89,7 +103,9 @@ def _bound(settings: Settings, tool: Tool) -> dict[str, str]:
     for name in sorted(name for name in inner if folded(name) in sources):
         text = "%s has %s inside another parameter, where [tools.bind] does not reach and the model sets it"
         logger.warning(text, tool.qualified_name, name)
-    return {name: sources[folded(name)] for name in parameters if folded(name) in sources}
+    bound = {name: sources[folded(name)] for name in parameters if folded(name) in sources}
+    # Any other tool has no URL, and means something else by that name.
+    return {name: s for name, s in bound.items() if s != "callback_url" or _is_deferred(settings, tool)}
 
 
 def _sources(settings: Settings) -> dict[str, str]:
@@ -108,6 +124,12 @@ def _unbound(settings: Settings, found: Sequence[Tool]) -> Iterator[str]:
         for name, source in sorted(settings.tools.bind.items()):
             if folded(name) not in map(folded, names):
                 yield f'[tools.bind] has "{name}", which is no parameter of a tool. {_cure(name, names)}'
+            elif source == "callback_url" and not any(
+                folded(name) in map(folded, parameters_of(tool.parameters))
+                for tool in found
+                if _is_deferred(settings, tool)
+            ):
+                yield f'[tools.bind] gives "{name}" the callback URL. List its tool in [tools] deferred.'
             if source != sources[folded(name)]:
                 yield f'[tools.bind] gives "{name}" another value under another spelling. Keep one of them.'
 

@@ -58,7 +58,7 @@ class Toolbox:
         self._tools = tools
         self.delegation_rules = delegation_rules
         self._plugins = plugins
-        self._threads = threads
+        self.threads = threads
         self.thread_slots = FairSlots(TOOL_THREADS)
         self.instructions = instructions
         self.specs: Sequence[ToolSpec] = [
@@ -75,7 +75,7 @@ class Toolbox:
                 continue
             try:
                 # A copy, so that what runs is exactly what was validated and approved.
-                reason = await self._threads.run(partial(plugin.before_tool, copy.deepcopy(use)))
+                reason = await self.threads.run(partial(plugin.before_tool, copy.deepcopy(use)))
             except (ToolError, OutOfTime) as error:
                 reason = str(error)
             except Exception:
@@ -90,9 +90,7 @@ class Toolbox:
         """The first that matches. Only a plain False from its `when` lets a call past a rule."""
         for rule in rules:
             try:
-                answer = (
-                    await self._threads.run(partial(rule.when, copy.deepcopy(use))) if rule.when else True
-                )
+                answer = await self.threads.run(partial(rule.when, copy.deepcopy(use))) if rule.when else True
             except Exception:
                 logger.exception("%s failed, so the call needs approval", rule.settings.when)
                 answer = True
@@ -117,7 +115,7 @@ class Toolbox:
         except OutOfTime as error:
             raise OutcomeUnknown(str(error)) from None
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt | GeneratorExit) or _is_our_cancellation(error):
+            if _must_pass(error):
                 raise
             logger.exception("the tool %s failed", tool.qualified_name)
             kind = OutcomeUnknown if is_lost_answer(error) else ToolError
@@ -127,9 +125,11 @@ class Toolbox:
     async def check(self, function: Callable[[ToolUse], object], use: ToolUse) -> Returned | None:
         """The result of a call that took effect, or None if it surely did not. Raises OutcomeUnknown."""
         try:
-            found = await self._threads.run(partial(function, copy.deepcopy(use)))
+            found = await self.threads.run(partial(function, copy.deepcopy(use)))
             is_unclear, result = found is not None and not found, from_python(found)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if _must_pass(error):
+                raise
             logger.warning("the check of %s could not tell: %s: %s", use.name, type(error).__name__, error)
             raise OutcomeUnknown from None
         if is_unclear:  # Its writer may have meant a no, and neither a second payment nor none is safe.
@@ -143,7 +143,7 @@ class Toolbox:
             if plugin.after_tool is None:
                 continue
             try:
-                replacement = await self._threads.run(partial(plugin.after_tool, use, result.text))
+                replacement = await self.threads.run(partial(plugin.after_tool, use, result.text))
             except Exception:
                 # The hook may be there to hide something, and an error would invite a second call.
                 logger.exception("the after_tool hook of plugin %s failed", plugin.name)
@@ -154,10 +154,11 @@ class Toolbox:
         return result
 
 
-def _is_our_cancellation(error: BaseException) -> bool:
+def _must_pass(error: BaseException) -> bool:
     """A tool may also let out the cancellation of a task of its own."""
     current = asyncio.current_task()
-    return not isinstance(error, Exception) and bool(current and current.cancelling())
+    is_our_cancellation = not isinstance(error, Exception) and bool(current and current.cancelling())
+    return is_our_cancellation or isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
 @asynccontextmanager
