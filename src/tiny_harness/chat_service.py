@@ -40,7 +40,7 @@ class Stopping(Exception):
 class Sent:
     task: Task
     notice: str = ""
-    """Why a reply changed nothing."""
+    """Why a reply changed nothing, or how the task before this one ended unseen."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,12 @@ class ChatService:
             async for _ in events:
                 pass
         return await self._tasks.get(self._participant, pause.task.id)
+
+    async def ending(self, task: Task) -> str:
+        """Its answer, or why it has none. Nothing if it has not ended."""
+        task = await self._tasks.get(self._participant, task.id)
+        status = (await self._tasks.snapshot(self._participant, task, history=0)).task.status
+        return status.text if status.state.terminal else ""
 
     async def cancel(self, task: Task) -> None:
         with suppress(TaskEnded):

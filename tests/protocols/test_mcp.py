@@ -12,6 +12,7 @@ from mcp.types import ElicitResult, ErrorData
 
 from tests.support.mcp_client import YES, Person, ask, connected
 from tests.support.shop import call, someone, two_hops
+from tiny_harness import testing
 from tiny_harness.testing import ScriptedModel
 
 # A client that may choose takes the handshake.
@@ -152,6 +153,26 @@ async def test_somebody_else_cannot_fill_in_the_form(shop):
             await http.post(f"{shop.url}/mcp", json=answer, headers={"X-Participant-Id": alice})
     await shop.until(alice, "COMPLETED")
     assert shop.paid(alice) == [8]
+
+
+async def test_closing_a_form_that_was_answered_elsewhere_leaves_the_task_alone(start):
+    sleep = testing.call("sleep", seconds=200_000, reason="The parcel")
+    model = ScriptedModel(testing.call("ask_participant", question="Wait?"), sleep, "Woken.")
+    agent = await start(model, server={"protocols": ["mcp"]}, tools={"builtin": ["sleep"]})
+    task = await agent.send("hello", participant="alice")
+    closed = {
+        "jsonrpc": "2.0",
+        "id": f"desk/{task.id}/{task.request['request_id']}",
+        "result": {"action": "cancel"},
+    }
+    await agent.send("yes", participant="alice", task_id=task.id)
+    before = await agent._request("GET", f"tasks/{task.id}?A2A-Version=1.0", "alice")
+    async with httpx.AsyncClient(headers={"X-Participant-Id": "alice"}) as http:
+        assert (await http.post(f"{agent.url}/mcp", json=closed)).status_code == 202
+    after = await agent._request("GET", f"tasks/{task.id}?A2A-Version=1.0", "alice")
+
+    assert "This sleeps" in before.text
+    assert after.json() == before.json()
 
 
 async def test_a_long_wait_ends_the_call_and_staff_approvals_are_not_elicited(shop):

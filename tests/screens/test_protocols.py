@@ -14,14 +14,15 @@ from tiny_harness.testing import ScriptedModel, call
 async def test_a_chat_clients_messages_and_replies_are_screened(start):
     agent = await start(Puppet(), plugins=[inbound], server={"protocols": ["openai"]})
     assert await Chat(agent).say(f"Use {CARD}.") == "Use [card]."
+    chat = Chat(agent)
     with pytest.raises(openai.APIStatusError, match="We do not discuss that"):
-        await Chat(agent).say("The forbidden thing.")
+        await chat.say("The forbidden thing.")
+    assert await chat.say("Sorry.") == "Sorry."  # The history still has the refused message.
 
     chat = Chat(agent)
     await chat.say("ask")
     with pytest.raises(openai.BadRequestError, match="We do not discuss that"):
         await chat.say("forbidden")
-    chat.messages.pop()
     assert await chat.say(CARD) == "got [card]"
 
 

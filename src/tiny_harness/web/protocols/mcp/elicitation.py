@@ -3,7 +3,6 @@
 from uuid import uuid4
 
 import mcp_types as types
-from a2a import types as a2a
 from pydantic import TypeAdapter
 
 from tiny_harness.agent.screens.screen import Refused
@@ -34,6 +33,7 @@ async def take_answer(exchange: Exchange, asked: Asked, answer: types.ElicitResu
             return await exchange.respond(str(uuid4()), form, task, asked.request_id)
         except Refused as refusal:
             notice = refusal.reason
-    # This decides nothing. The task shows its request again, which ends the call that waits for the form.
-    unanswered = [a2a.Part(text="[The user's form gave no answer.]")]
-    return Sent((await exchange.respond(str(uuid4()), unanswered, task, "")).task, notice)
+    if not (task.status.request and task.status.request.request_id == asked.request_id):
+        return Sent(task, notice)
+    # An empty form decides nothing. The task shows its request again, which ends the call that waits for it.
+    return Sent((await exchange.respond(str(uuid4()), {}, task, asked.request_id)).task, notice)

@@ -127,10 +127,9 @@ class ChatRequest(BaseModel):
         return dialogue[:end], dialogue[end:]
 
 
-async def read_new(caller: RequestContext, messages: list[Message]) -> tuple[list[Line], Content]:
+async def read_new(caller: RequestContext, messages: list[Message]) -> tuple[list[Line], list[Content]]:
     read = [await message.read(caller) for message in messages]
-    parts = [part for _, parts in read for part in parts]
-    if any(part is None for part in parts):
+    if any(part is None for _, parts in read for part in parts):
         message = "A part is not supported. Send `text`, `image_url`, or `file` with its `file_data`."
         raise BadField("messages", "unsupported_value", message)
-    return [line for line, _ in read], [part for part in parts if part is not None]
+    return [line for line, _ in read], [[part for part in parts if part is not None] for _, parts in read]

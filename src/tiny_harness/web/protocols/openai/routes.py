@@ -17,10 +17,10 @@ from tiny_harness.task.speech import MessageEnd, Words
 from tiny_harness.task.states import State
 from tiny_harness.task.transcript import JsonObject, Usage
 from tiny_harness.web.limits import Refusal
-from tiny_harness.web.protocols.common import WITHDRAWN, Exchange, digest
+from tiny_harness.web.protocols.common import WITHDRAWN, Exchange
 from tiny_harness.web.protocols.files import links
 from tiny_harness.web.protocols.openai.chores import chore_answer
-from tiny_harness.web.protocols.openai.history import CONVERSATION_HEADER, History
+from tiny_harness.web.protocols.openai.history import CONVERSATION_HEADER, History, reference
 from tiny_harness.web.protocols.openai.request import BadField, ChatRequest, read_new
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -67,9 +67,9 @@ def addressees(body: JsonValue, ids: Sequence[str]) -> list[str]:
 async def _send(exchange: Exchange, body: ChatRequest) -> tuple[History, Sent]:
     caller, (earlier, new) = exchange.caller, body.split()
     lines = [(await message.read(caller))[0] for message in earlier]
-    new_lines, content = await read_new(caller, new)
+    new_lines, contents = await read_new(caller, new)
     history = History(exchange, lines, new_lines)
-    sent = await history.send(content)
+    sent = await history.send(contents)
     caller.share.release_files()
     return history, sent
 
@@ -101,7 +101,7 @@ async def _turn(
                 case Pause(status=status):
                     has_failed = status.state.has_failed
                     if not (has_failed or (streams and status.state is State.COMPLETED)):
-                        yield add(status.text + _reference(part), ends_paragraph=True)
+                        yield add(status.text + reference(part), ends_paragraph=True)
                     if not (has_failed or status.is_data) and (files := links(exchange.caller, part)):
                         yield add(files)
                     await history.note(part, "".join(said))
@@ -114,12 +114,6 @@ async def _turn(
 
 async def _only(text: str) -> AsyncGenerator[str | Usage]:
     yield text
-
-
-def _reference(pause: Pause) -> str:
-    """Two requests for approval may have the same words, and a yes must find the one that was shown."""
-    request = pause.status.request
-    return f" (Request {digest(request.request_id)[:8]})" if request and request.type == "approval" else ""
 
 
 class _Completion:
