@@ -1,9 +1,11 @@
-"""Ending a process that has run out of memory.
+"""Giving memory back, and ending a process that has run out of it.
 
 Under a cap such as `ulimit -v` the kernel kills nobody. Allocations fail instead, in any library, and most
 such errors are caught and logged. The process would live on with parts of it dead.
 """
 
+import asyncio
+import ctypes
 import mmap
 import os
 import resource
@@ -18,6 +20,12 @@ log = get_logger(__name__)
 _SPARE_BYTES = 64 * 1024 * 1024
 _LOOK_SECONDS = 0.05
 _UNCAPPED_LOOK_SECONDS = 1  # A cap can also be put on a running process.
+
+
+def give_back_soon() -> None:
+    """glibc keeps what an upload has freed, for the life of the process. Other allocators need no asking."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        asyncio.get_running_loop().call_later(1, trim, 0)
 
 
 @contextmanager

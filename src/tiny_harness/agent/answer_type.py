@@ -16,7 +16,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_core import from_json
 from referencing import Registry
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from referencing.jsonschema import DRAFT202012, Schema
 
 from tiny_harness.concurrency import Threads
 from tiny_harness.config import Settings
@@ -131,7 +131,7 @@ def _from_file(path: str) -> tuple[JsonObject, Callable[[str], JsonValue]]:
         raise ConfigError(f"{path} is not a valid JSON Schema: {_at(error.path, error.message)}.") from None
     except ValueError as error:
         raise ConfigError(f"{path} {error}") from None
-    resolver = Registry[JsonValue]().resolver_with_root(DRAFT202012.create_resource(schema))
+    resolver = Registry[Schema]().resolver_with_root(DRAFT202012.create_resource(schema))
     for reference in re.findall(r'"\$ref": "([^"]*)"', json.dumps(schema, ensure_ascii=False)):
         try:
             resolver.lookup(reference)

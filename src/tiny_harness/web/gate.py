@@ -25,7 +25,7 @@ from tiny_harness.web.limits import Caller, RateLimit, Refusal, Warnings, checke
 from tiny_harness.web.shares import share_of
 from tiny_harness.web.state import CONTEXT, AgentState, RequestContext
 from tiny_harness.web.transfer import Body, serve_timed
-from tiny_harness.web.uploads import SMALL_REQUEST, Uploads
+from tiny_harness.web.uploads import Uploads
 
 log = get_logger(__name__)
 
@@ -97,10 +97,8 @@ class Gate:
         if self._is_local:
             require_local_host(request)
         takes_files = bool(self._settings.agent.accepts) and not is_callback
-        body, uploads = (
-            Body(request, self._max_upload_bytes if takes_files else self._max_bytes),
-            Uploads(self._max_bytes),
-        )
+        body = Body(request, self._max_upload_bytes if takes_files else self._max_bytes)
+        uploads = Uploads(self._max_bytes)
         # Whoever posts to a callback URL has no login here, and may send any kind of body.
         participant = None if is_callback else await self._identity.of(request, body)
         address = request.client.host if request.client else ""
@@ -119,14 +117,12 @@ class Gate:
             share = until_sent.enter_context(share_of(caller, limited=limited))
             if takes_files:
                 await share.wait_for_room(body.declared_size)
-            size = len(await body.read(on_growth=share.hold))
-            if takes_files and size > min(SMALL_REQUEST, self._max_bytes):
-                async with share.turn():
-                    await body.rewrite(uploads.lift)
-                share.to_convert = len(await body.read())
-            if size and not is_callback:
+                content = await body.read_without_files(share, uploads)
+            else:
+                content = await body.read(on_growth=share.hold)
+            if content and not is_callback:
                 await share.give_way()
-                share.hold(checked_weight(request, await body.read()))
+                share.hold(checked_weight(request, content))
             context = RequestContext(agent, participant, share, count_user, uploads)
             return await _call(endpoint, request, body, context)
         except Refusal as refusal:

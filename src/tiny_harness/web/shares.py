@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.lowlevel import RunVar
 
+from tiny_harness.memory import give_back_soon
 from tiny_harness.web.limits import Caller, Refusal
 
 MAX_OPEN_REQUESTS = 1000
@@ -73,14 +74,19 @@ class Share:
     def release_files(self) -> None:
         """They are stored, though the request may stay open for long."""
         kept = min(self.weight, self.to_convert)
+        if kept < self.weight:
+            give_back_soon()
         self._total.held -= self.weight - kept
         self.weight = kept
 
     async def give_way(self) -> None:
         """Call before each slow conversion. Large requests take turns, and all else runs in between."""
         if self.to_convert > _LARGE:
-            async with self.turn():
-                await anyio.sleep(self.to_convert * _PAUSE_SECONDS_PER_BYTE)
+            await self.pause(self.to_convert)
+
+    async def pause(self, size: int) -> None:
+        async with self.turn():
+            await anyio.sleep(size * _PAUSE_SECONDS_PER_BYTE)
 
     @asynccontextmanager
     async def turn(self) -> AsyncGenerator[None]:

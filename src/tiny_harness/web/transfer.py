@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiny_harness.concurrency import racing
 from tiny_harness.web.limits import Refusal
-from tiny_harness.web.uploads import SMALL_REQUEST
+from tiny_harness.web.shares import Share
+from tiny_harness.web.uploads import SMALL_REQUEST, Uploads
 
 BODY_SECONDS = 30
 WRITE_SECONDS = 30
@@ -36,21 +37,37 @@ class Body:
 
     async def read(self, on_growth: Callable[[int], None] = lambda size: None) -> bytes:
         if not self._is_begun:
-            self._is_begun, chunks = True, list[bytes]()
-            with anyio.move_on_after(BODY_SECONDS) as patience:
-                async for chunk in self._request.stream():
-                    chunks.append(chunk)
-                    self._size += len(chunk)
-                    self._check(self._size)
-                    on_growth(self._size)
-                    if self._size > SMALL_REQUEST:  # A phone may need minutes for its photos.
-                        patience.deadline += len(chunk) / _SLOWEST_BYTES_A_SECOND
-                self._content = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+            self._content = bytes(await self._receive(on_growth)).removeprefix(codecs.BOM_UTF8)
         self.refuse_if_cut_short()
         return self._content or b""
 
-    async def rewrite(self, edit: Callable[[bytes], Awaitable[bytes]]) -> None:
-        self._content = await edit(await self.read())
+    async def read_without_files(self, share: Share, uploads: Uploads) -> bytes:
+        """A resolver may have read it already."""
+        whole = await self.read() if self._is_begun else await self._receive(share.hold, share.pause)
+        if uploads.is_large(whole):
+            async with share.turn():
+                whole = await uploads.lift(whole)
+            share.to_convert = len(whole)
+        self._content = bytes(whole).removeprefix(codecs.BOM_UTF8)
+        return self._content
+
+    async def _receive(
+        self, on_growth: Callable[[int], None], pause: Callable[[int], Awaitable[None]] | None = None
+    ) -> bytearray:
+        self._is_begun, content = True, bytearray()
+        with anyio.move_on_after(BODY_SECONDS) as patience:
+            async for chunk in self._request.stream():
+                megabytes = self._size // SMALL_REQUEST
+                content += chunk
+                self._size = size = len(content)
+                self._check(size)
+                on_growth(size)
+                if size > SMALL_REQUEST:  # A phone may need minutes for its photos.
+                    patience.deadline += len(chunk) / _SLOWEST_BYTES_A_SECOND
+                if pause and size // SMALL_REQUEST > megabytes:
+                    await pause(SMALL_REQUEST)
+            return content
+        raise self._too_slow()
 
     async def replay(self) -> Message:
         return {"type": "http.request", "body": await self.read()}
@@ -58,7 +75,10 @@ class Body:
     def refuse_if_cut_short(self) -> None:
         if self._is_begun and self._content is None:
             self._check(self._size)
-            raise Refusal(408, f"The request's body did not arrive within {BODY_SECONDS} s.", headers=_CLOSE)
+            raise self._too_slow()
+
+    def _too_slow(self) -> Refusal:
+        return Refusal(408, f"The request's body did not arrive within {BODY_SECONDS} s.", headers=_CLOSE)
 
     def _check(self, size: int) -> None:
         if size > self._max_bytes:

@@ -8,17 +8,19 @@ import base64
 import re
 import secrets
 
-import anyio.lowlevel
+import anyio
 from pydantic import JsonValue
 from pydantic_core import from_json
 
 from tiny_harness.web.limits import Refusal
 
+Buffer = bytes | bytearray
+
 SMALL_REQUEST = 1024 * 1024
 """Up to this size, a request is parsed as it is."""
 
 _SMALLEST_FILE = 8 * 1024
-_DECODED_AT_ONCE = 1024 * 1024
+_DECODED_AT_ONCE = 256 * 1024
 _A2A_KEYS = ("raw", "bytes", "fileWithBytes", "file_with_bytes")
 # What each protocol calls a file's bytes. Some put the start of a data URL before them.
 _START = re.compile(
@@ -33,7 +35,10 @@ class Uploads:
         self._max_other_bytes = max_other_bytes
         self._files: dict[bytes, bytes] = {}
 
-    async def lift(self, body: bytes) -> bytes:
+    def is_large(self, body: Buffer) -> bool:
+        return len(body) > min(SMALL_REQUEST, self._max_other_bytes)
+
+    async def lift(self, body: Buffer) -> bytes:
         """The body without its files."""
         rest, done = bytearray(), 0
         while match := _START.search(body, done, done + self._room(body, rest)):
@@ -64,7 +69,7 @@ class Uploads:
         if self._files:
             raise Refusal(413, "A large request may have long base64 text only in its files. Send it as one.")
 
-    def _room(self, body: bytes, rest: bytearray) -> int:
+    def _room(self, body: Buffer, rest: bytearray) -> int:
         return int(min(len(body), self._max_other_bytes - len(rest)))
 
     def _refusal(self) -> Refusal:
@@ -103,7 +108,7 @@ async def _mended(text: str, *, twice: bool) -> str:
     return base64.b64encode(data).decode()
 
 
-async def _decoded(body: bytes, start: int, end: int) -> bytes | None:
+async def _decoded(body: Buffer, start: int, end: int) -> bytes | None:
     """In either alphabet, padded or not, and with the escapes and line breaks that some encoders add."""
     pieces: list[bytes] = []
     try:
@@ -111,7 +116,7 @@ async def _decoded(body: bytes, start: int, end: int) -> bytes | None:
             body = from_json(b'"%b"' % body[start:end]).encode().translate(None, b"\r\n")
             start, end = 0, len(body)
         for at in range(start, end, _DECODED_AT_ONCE):
-            await anyio.lowlevel.checkpoint()
+            await anyio.sleep(0.002 if pieces else 0)  # Threads get their turn only while the loop waits.
             text = body[at : min(at + _DECODED_AT_ONCE, end)]
             pieces.append(base64.b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True))
     except ValueError:

@@ -1,5 +1,6 @@
 """What tokens cost: by the settings' price, or else by the list that genai-prices was released with."""
 
+import importlib
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
@@ -52,9 +53,10 @@ def _cost(price: Price, usage: Usage) -> float:
 
 def _listed(name: str, *, provider: str | None = None, url: str | None = None) -> Tariff | None:
     import genai_prices
-    from genai_prices.data import providers
     from genai_prices.data_snapshot import DataSnapshot
 
+    # By name, as a type checker would spend minutes on this module of nearly 2 MB.
+    providers = importlib.import_module("genai_prices.data").providers
     # Not the package's shared snapshot, which a host program may have set to update itself.
     bundled = DataSnapshot(providers, from_auto_update=False)
     try:

@@ -24,7 +24,8 @@ def schema_to_send(request: ModelRequest, quirks: Quirk) -> JsonObject | None:
     schema = request.output_schema
     if schema and "$ref" in schema:  # A model that holds itself. Providers want the object at the top.
         defined = object_at(schema, "$defs")
-        schema = object_at(defined, str(schema["$ref"]).rpartition("/")[2]) | {"$defs": defined}
+        schema = object_at(defined, str(schema["$ref"]).rpartition("/")[2]).copy()
+        schema["$defs"] = defined
     if not schema or schema.get("type") != "object" or Quirk.NO_OUTPUT_SCHEMA in quirks:
         return None
     has_tools = any(tool.name not in (ASK_PARTICIPANT.name, UPDATE_PLAN.name) for tool in request.tools)
