@@ -167,7 +167,7 @@ async def world(tmp_path, monkeypatch):
             own = base.replace({"tools": {"approval": rules}})
             toolbox = await stack.enter_async_context(open_toolbox(own, [world.pay]))
             world.agents[name] = Agent(
-                own, "", store, None, toolbox, None, {}, bool, Tracing(own), anyio.Event()
+                own, "", store, None, toolbox, None, None, {}, bool, Tracing(own), anyio.Event()
             )
         yield world
 
