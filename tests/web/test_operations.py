@@ -133,10 +133,8 @@ async def test_a_late_result_does_not_overwrite_a_cancel(start):
     await returned.wait()
     assert (await agent.send("again", context_id=task.context_id)).text == "next"
     # Its usage may still rise, as the late model call was paid for.
-    later = await agent.get(task.id)
-    assert [later.get(key) for key in ("status", "artifacts", "history")] == [
-        canceled.get(key) for key in ("status", "artifacts", "history")
-    ]
+    later, then = (await agent.get(task.id)).task, canceled.task
+    assert (later.status, later.artifacts, later.history) == (then.status, then.artifacts, then.history)
 
 
 async def test_a_task_canceled_at_a_question_refuses_all_but_reading(caller):
