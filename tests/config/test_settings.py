@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
@@ -310,6 +310,7 @@ VALUES = st.recursive(
 
 @examples(derandomize=True, max_examples=400, deadline=None, database=None)
 @given(st.sampled_from(PLACES), VALUES)
+@example(("[server]", "ui_dir"), "a\u200b")
 def test_any_value_anywhere_is_either_accepted_for_good_or_explained(place, value):
     header, key = place
     document = [{key: value}] if header.startswith("[[") else {key: value}

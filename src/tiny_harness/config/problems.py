@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from tiny_harness.config.document import MCP_POINTER, Location, is_list, is_table
 from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.config.spelling import closest
+from tiny_harness.config.syntax import visible
 
 _HEADERS: dict[object, str] = {tuple: "[[{}]]", dict: "[{}.<name>]"}
 _WORDING = {
@@ -75,7 +76,7 @@ class Explainer:
             elif error["type"] == "tuple_type" and place.startswith("[[") and place.endswith("]]"):
                 yield f"{place} is a list of tables. Write its header with double brackets."
             elif error["type"] != "missing" or location not in misspelt:
-                yield f"{place} {_word(error)}"
+                yield f"{place} {visible(_word(error))}"
 
     def place(self, location: Location) -> str:
         """Such as `[openai] model`, `[mcp.orders] args #2` or `[[agents]] #1 url`."""

@@ -20,8 +20,12 @@ def explain_line(text: str, number: int, column: int) -> str:
         return f"{cause} The line is not shown, because it may hold a secret.".lstrip()
     start = max(0, min(column, len(line)) - _WIDTH + 20)
     part = line[start : start + _WIDTH].replace("\t", " ")
-    shown = "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in part).strip()
-    return f"{cause} The line is: {shown}".lstrip()
+    return f"{cause} The line is: {visible(part).strip()}".lstrip()
+
+
+def visible(text: str) -> str:
+    """`text` with the number of each character that would show as nothing, or steer a terminal."""
+    return "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in text)
 
 
 def _cause(line: str, column: int) -> str:
