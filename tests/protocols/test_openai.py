@@ -40,8 +40,14 @@ class Chat:
         self.who, self.stream, self.messages = someone() if who is None else who, stream, []
         self.model = agent.harness.settings.agent.id
         headers = {"X-Participant-Id": self.who, **(headers or {})}
+        # The SDK's own HTTP client closes itself when it is collected, which may be in a later test's loop.
+        http = openai.DefaultAsyncHttpxClient(headers={"Connection": "close"})
         self.client = openai.AsyncOpenAI(
-            base_url=f"{agent.url}/v1", api_key="unused", default_headers=headers, max_retries=0
+            base_url=f"{agent.url}/v1",
+            api_key="unused",
+            default_headers=headers,
+            max_retries=0,
+            http_client=http,
         )
 
     def create(self, messages, **options):
