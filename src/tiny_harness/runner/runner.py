@@ -57,7 +57,9 @@ class Runner:
 
     async def _advance(self, number: int) -> None:
         try:
-            await self._unless_overtaken(advance(self._attempt, number))
+            # A cancel may have come in since the call was found to be due.
+            if any(call.number == number for call in self._attempt.task.open_calls):
+                await self._unless_overtaken(advance(self._attempt, number))
         finally:
             self._busy_calls.remove(number)
             self._watch.wake()
