@@ -72,7 +72,8 @@ def surface():
     yield from python_names()
     yield from setting_names(schema, schema["$defs"], "setting ")
     yield from command_names(build_app(), "command")
-    yield from route_names(Harness(Settings(server={"ui": True, "protocols": PROTOCOLS})).routes(), "route")
+    server = {"ui": True, "protocols": PROTOCOLS, "operators": ["olga"]}
+    yield from route_names(Harness(Settings(server=server)).routes(), "route")
     yield from route_names(combined_app(Agents(None, None), at_root=False, ui=True).routes, "service route")
 
 

@@ -18,7 +18,7 @@ class Turn:
     """The newest message, and the results of the calls made for it so far."""
 
     def __init__(self, request: ModelRequest) -> None:
-        self.text = ""
+        self.text, self.instructions = "", " ".join(request.instructions.lower().split())
         self.order: str | None = None  # The last one named, so that "refund it" works.
         self.results: dict[str, ToolResult] = {}
         for message in request.messages:
@@ -90,6 +90,10 @@ def ledger(turn: Turn) -> Reply | str:
 
 @rule_based
 def returns(turn: Turn) -> Reply | str:
+    if "first ask order-lookup" not in turn.instructions:  # It follows them, so an edit shows in a replay.
+        if not turn.called("ask_refunds"):
+            return call("ask_refunds", request=f"Refund order {turn.order}.")
+        return turn.result("ask_refunds")
     if not turn.called("ask_order-lookup"):
         return call("ask_order-lookup", "I'm inspecting the order.", request=f"Inspect order {turn.order}.")
     inspection = turn.result("ask_order-lookup")

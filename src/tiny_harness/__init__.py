@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tiny_harness.agent.tools.tool import OutcomeUnknown, ToolError, ToolUse
     from tiny_harness.config import Settings
     from tiny_harness.errors import ConfigError, HarnessError
-    from tiny_harness.harness import Harness, harnesses_lifespan
+    from tiny_harness.harness import Harness, harnesses_lifespan, operator_routes
     from tiny_harness.task.files import File
     from tiny_harness.task.people import Participant
     from tiny_harness.task.transcript import Reply, ToolCall, ToolResult, Usage, UserMessage
@@ -47,6 +47,7 @@ __all__ = [
     "from_untrusted",
     "harnesses_lifespan",
     "observe",
+    "operator_routes",
 ]
 
 # Loaded on first use, so that `tiny-harness --help` need not import Temporal and the A2A SDK.
@@ -59,7 +60,7 @@ _MODULES = {
     "agent.tools.tool": ("OutcomeUnknown", "ToolError", "ToolUse"),
     "config": ("Settings",),
     "errors": ("ConfigError", "HarnessError"),
-    "harness": ("Harness", "harnesses_lifespan"),
+    "harness": ("Harness", "harnesses_lifespan", "operator_routes"),
     "task.files": ("File",),
     "task.people": ("Participant",),
     "task.transcript": ("Reply", "ToolCall", "ToolResult", "Usage", "UserMessage"),

@@ -13,16 +13,13 @@ from starlette.routing import Route
 
 from tiny_harness import registry
 from tiny_harness.agent.agent import Agent
-from tiny_harness.agent.answer_type import load_answer_type
-from tiny_harness.agent.builtins import builtin_tools, peer_tool_name
 from tiny_harness.agent.commands import Command, Commands
-from tiny_harness.agent.models import open_models
 from tiny_harness.agent.models.protocol import Model
+from tiny_harness.agent.opening import open_agent
 from tiny_harness.agent.plugins.loading import load_plugins, screen_of
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.screens.screen import Screen
 from tiny_harness.agent.tools.functions import Function
-from tiny_harness.agent.tools.toolbox import open_toolbox
 from tiny_harness.approval_service import recheck_requests
 from tiny_harness.concurrency import Job, racing
 from tiny_harness.config import Settings
@@ -33,7 +30,6 @@ from tiny_harness.durable.heartbeat import keep_beating
 from tiny_harness.durable.temporal import Temporal
 from tiny_harness.durable.worker import build_worker, run_worker
 from tiny_harness.errors import ConfigError, HarnessError
-from tiny_harness.peers.peer import Peer
 from tiny_harness.push.notices import NoticeSender
 from tiny_harness.push.sender import PushSender
 from tiny_harness.runner.runners import open_runners
@@ -44,12 +40,11 @@ from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger, logging_to
 from tiny_harness.telemetry.metrics import forget_agent
 from tiny_harness.telemetry.redaction import add_secrets
-from tiny_harness.telemetry.spans import Tracing
 from tiny_harness.web.card import build_card
 from tiny_harness.web.identity import Resolver
 from tiny_harness.web.listeners import Listeners
 from tiny_harness.web.mounting import Mounting
-from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
+from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions, spanning_routes
 from tiny_harness.web.state import AgentState
 
 log = get_logger(__name__)
@@ -102,7 +97,7 @@ class Harness:
             raise HarnessError(
                 f"The agent {self.settings.agent.id} is not running. Enter it with `async with`."
             )
-        return self._state.temporal.client
+        return self._state.dispatcher.temporal.client
 
     def routes(
         self, participant: Resolver | None = None, options: RouteOptions = DEFAULT_OPTIONS
@@ -145,7 +140,7 @@ class Harness:
         except StoreUnavailable as error:
             log.warning("%s", error)
             return "its store is unreachable"
-        return None if await state.temporal.is_reachable() else "Temporal is unreachable"
+        return None if await state.dispatcher.temporal.is_reachable() else "Temporal is unreachable"
 
     async def refresh_metrics(self) -> None:
         """Update the metrics that are read from the store now, instead of at the next heartbeat."""
@@ -241,7 +236,7 @@ class Harness:
             log.info("agents roster: %s", ", ".join(entry.id for entry in settings.agents))
         tasks = TaskService(settings, url, store, dispatcher, stopping, on_message, on_answer)
         worker = agent and runners and build_worker(client, agent, runners, dispatcher, partial(_fire, tasks))
-        self._state = AgentState(settings, build_card(settings, url), tasks, store, temporal, listeners)
+        self._state = AgentState(settings, build_card(settings, url), tasks, store, dispatcher, listeners)
         if not (agent and worker and runners):
             return stopping.wait, watchers
         if settings.tools.approval or settings.tools.approve:
@@ -261,31 +256,31 @@ class Harness:
     async def _open_agent(
         self, stack: AsyncExitStack, store: Store, plugins: Sequence[Plugin], on_answer: Screen | None
     ) -> Agent:
-        settings = self.settings
-        peers = {peer_tool_name(entry.id): Peer(entry, settings) for entry in settings.agents}
-        for peer in peers.values():
-            await stack.enter_async_context(peer.http)
-        reserved = [*(spec.name for spec in builtin_tools(settings)), *peers]
-        return Agent(
-            settings=settings,
-            store=store,
-            toolbox=await stack.enter_async_context(open_toolbox(settings, self._tools, plugins, reserved)),
-            models=await stack.enter_async_context(open_models(settings, self._model)),
-            commands=self._commands_with(plugins),
-            answer_type=await anyio.to_thread.run_sync(load_answer_type, settings),
-            peers=peers,
+        opening = open_agent(
+            self.settings,
+            store,
             url=self.url,
-            takes_pushes=self._mounting.takes_pushes,
+            model=self._model,
+            tools=self._tools,
+            plugins=plugins,
+            commands=self._commands_with(plugins),
             on_answer=on_answer,
-            tracing=Tracing(settings),
+            takes_pushes=self._mounting.takes_pushes,
             stopping=self._stopping,
         )
+        return await stack.enter_async_context(opening)
 
 
 async def _fire(tasks: TaskService, entry: ScheduleSettings, fired_at: float) -> None:
     from tiny_harness.schedules import fire  # Only an agent with schedules loads it.
 
     await fire(tasks, entry, fired_at)
+
+
+def operator_routes(*harnesses: Harness, participant: Resolver | None = None) -> list[Route]:
+    """The routes under /operator, across those of these agents that list the caller in `operators`."""
+    agents = [(each.settings, each._open_state) for each in harnesses]  # pyright: ignore[reportPrivateUsage]
+    return spanning_routes(agents, participant)
 
 
 def harnesses_lifespan(*harnesses: Harness) -> Callable[[Starlette], AbstractAsyncContextManager[None]]:

@@ -25,6 +25,7 @@ from tiny_harness.store.store import Store
 from tiny_harness.store.watch import Watch
 from tiny_harness.store.webhooks import Webhook
 from tiny_harness.task.approvals import Decision
+from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.budget import Budget, Lineage
 from tiny_harness.task.callbacks import take_answer
 from tiny_harness.task.events import FileAdded, Status, StatusChanged, TextStreamed, Update
@@ -137,6 +138,7 @@ class TaskService:
             conversation=Conversation(key=key),
             budget=Budget.granted(self._settings.budget, lineage),
             batch=lineage.batch or "",
+            earlier_tries=lineage.earlier_tries or (),
             trace=trace,
             due_at=due_at,
             told_time_at=0 if SLEEP.name in self._settings.tools.builtin else None,
@@ -194,7 +196,14 @@ class TaskService:
         return task
 
     async def cancel(self, participant: Participant | None, task_id: str) -> Task:
-        task = await self._store.change(task_id, cancel, reporter=self._reach(participant, task_id))
+        def end(task: Task) -> None:
+            if task.state.terminal:
+                raise TaskEnded(task.state)
+            task.cancel()
+            if participant and participant.id != task.reporter:
+                task.new_changes.append(AuditEntry(event="canceled", by=participant.id, via="route"))
+
+        task = await self._store.change(task_id, end, reporter=self._reach(participant, task_id))
         self._dispatcher.dispatch(task)
         return task
 
@@ -377,9 +386,3 @@ class TaskService:
 
 def _for(participant: Participant | None, webhook: Webhook | None) -> Webhook | None:
     return replace(webhook, roles=tuple(participant.roles)) if webhook and participant else webhook
-
-
-def cancel(task: Task) -> None:
-    if task.state.terminal:
-        raise TaskEnded(task.state)
-    task.cancel()

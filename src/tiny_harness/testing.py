@@ -1,4 +1,4 @@
-"""Test your agents: a scripted model, and a real agent that runs for the length of a block."""
+"""Test your agents: a scripted model, a real agent that runs for the length of a block, and replays."""
 
 import functools
 import inspect
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+import anyio.to_thread
 import httpx
 from a2a import types as a2a
 from a2a.client import Client, ClientCallContext, ClientConfig, create_client
@@ -22,6 +23,7 @@ from tiny_harness.agent.commands import Command
 from tiny_harness.agent.models.protocol import Model, ModelRequest
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function
+from tiny_harness.cases.files import case_paths, read_case
 from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.config.document import Table
@@ -29,13 +31,26 @@ from tiny_harness.errors import HarnessError
 from tiny_harness.harness import Harness
 from tiny_harness.peers.client import tls_context
 from tiny_harness.peers.files import file_of, file_parts
+from tiny_harness.replay.results import Replayed
+from tiny_harness.replay.run import play
+from tiny_harness.replay.stand_in import open_stand_in
+from tiny_harness.replay.suite import settings_of
 from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.files import File
 from tiny_harness.task.people import Participant
 from tiny_harness.task.transcript import JsonObject, Reply, ToolCall
 from tiny_harness.web.server import address_of, listen, serve_http
 
-__all__ = ["RunningAgent", "ScriptedModel", "TaskView", "call", "running_agent"]
+__all__ = [
+    "Replayed",
+    "RunningAgent",
+    "ScriptedModel",
+    "TaskView",
+    "call",
+    "cases",
+    "replay",
+    "running_agent",
+]
 
 # Only this process knows the name, so nobody else can claim roles with it.
 _WHOLE_PARTICIPANT = f"x-participant-{uuid4().hex}"
@@ -238,6 +253,32 @@ async def running_agent(
                 )
             finally:
                 harness.begin_stop()
+
+
+def cases(folder: str | Path) -> list[Path]:
+    """The recorded cases in a folder and below it, to parametrize a test with."""
+    return case_paths(Path(folder))
+
+
+async def replay(
+    case: str | Path,
+    settings: Settings | Table | None = None,
+    *,
+    model: Model | None = None,
+    tools: Sequence[Function] = (),
+    plugins: Sequence[Plugin] = (),
+    repeat: int = 1,
+) -> Replayed:
+    """Play a recorded case. Without `settings`, they come from the file that it names."""
+    if repeat < 1:
+        raise ValueError("repeat must be at least 1.")
+    loaded = await anyio.to_thread.run_sync(read_case, path := Path(case))
+    if settings is None:
+        settings = await anyio.to_thread.run_sync(settings_of, path, loaded)
+    elif isinstance(settings, Mapping):
+        settings = Settings(**settings)
+    async with open_stand_in(settings, model, tools, plugins) as agent:
+        return Replayed(path, [await play(agent, loaded, path.parent) for _ in range(repeat)])
 
 
 def _http() -> httpx.AsyncClient:

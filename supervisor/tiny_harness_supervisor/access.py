@@ -57,6 +57,13 @@ def _list_warnings(settings: Settings, has_resolver: bool) -> Iterator[str]:
             f'[server] default_participant "{server.default_participant}" is in trusted_agents, so a request '
             "that names no caller can act as any user. Remove it from one of them."
         )
+    if "*" in server.operators:
+        yield '[server] operators has "*", so any caller can read and erase every task. List the people.'
+    if server.default_participant in server.operators and not has_resolver:
+        yield (
+            f'[server] default_participant "{server.default_participant}" is in operators, so a request '
+            "that names no caller can read and erase every task. Remove it from one of them."
+        )
     lists = {
         "[server] trusted_agents": server.trusted_agents,
         "[server] callers": server.callers,

@@ -36,7 +36,7 @@ class Agent:
 class Agents:
     def __init__(self, tree: Tree, plan: Plan) -> None:
         self._tree = tree
-        self._plan = plan
+        self.plan = plan
         self.by_id: dict[str, Agent] = {}
         self.http: Component | None = None  # Agents that a reload adds still have to stop after it.
 
@@ -50,7 +50,7 @@ class Agents:
 
     def launch(self, settings: Settings, after: Component | None = None) -> Agent:
         """Begin to start an agent, in place of any stopped one with its id. It answers 503 until it is up."""
-        harness = Harness(settings, with_worker=self._plan.worker or settings.embedded)
+        harness = Harness(settings, with_worker=self.plan.worker or settings.embedded)
         stack = AsyncExitStack()
 
         async def take_turn() -> Client:
@@ -64,7 +64,7 @@ class Agents:
             async with stack, harness:
                 await component.hold(harness.wait)
 
-        app = harness.asgi_app(participant=self._plan.participant)
+        app = harness.asgi_app(participant=self.plan.participant)
         stop_timeout = settings.server.stop_timeout + _CLOSING_SECONDS
         component = self._tree.add(settings.label, run, stop_timeout=stop_timeout, before=self.http)
         agent = Agent(settings, harness, app, component, unquote(urlsplit(settings.base_url).path))

@@ -1,14 +1,17 @@
 """The combined app: the routes of the process, then whichever agents run at the moment."""
 
+import functools
+
 import anyio
 import anyio.to_thread
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, Router
 from starlette.types import Receive, Scope, Send
 
+from tiny_harness.harness import Harness, operator_routes
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.metrics import prometheus_text
 from tiny_harness.web.console import console_routes
@@ -39,6 +42,10 @@ def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
     async def home(request: Request) -> Response:
         return RedirectResponse("ui/" if ui else "agents")
 
+    @functools.lru_cache(maxsize=1)  # Until a reload.
+    def operator_app(*harnesses: Harness) -> Router:
+        return Router(operator_routes(*harnesses, participant=agents.plan.participant))
+
     async def to_agent(scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
         for agent in agents.by_id.values():
@@ -52,6 +59,10 @@ def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
         if shared := shared_app(path, [(each.settings, each.app) for each in agents.by_id.values()]):
             return await shared(scope, receive, send)
         message = "No agent is served at this path. GET /agents lists them."
+        if path.startswith("/operator/"):
+            if (spanning := operator_app(*(each.harness for each in agents.by_id.values()))).routes:
+                return await spanning(scope, receive, send)
+            message = "No agent lists anybody in [server] operators."
         if path.endswith(AGENT_CARD_WELL_KNOWN_PATH):
             message += " Some clients need the agent's URL to end with a slash."
         return await JSONResponse({"error": {"code": 404, "message": message}}, 404)(scope, receive, send)

@@ -102,9 +102,9 @@ def load_files(
     return agents
 
 
-def load_for_operator(folder: Path, overrides: Table) -> list[Settings]:
+def load_for_operator(place: Path, overrides: Table) -> list[Settings]:
     """The agents may be mounted, or have siblings elsewhere, so they need not make up one process."""
-    agents = [Settings.load(path, overrides=overrides, require_secrets=False) for path in _files([folder])]
+    agents = [Settings.load(path, overrides=overrides, require_secrets=False) for path in _files([place])]
     if problems := [problem for pair in combinations(agents, 2) if (problem := clash(*pair))]:
         raise ConfigError(*problems)
     return agents if any(_disagreements(agents)) else _share(agents)

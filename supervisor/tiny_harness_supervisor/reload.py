@@ -74,11 +74,11 @@ class Reloader:
 
     async def _retire(self, settings: Settings) -> None:
         """Delete the schedules on a queue that this process no longer works on."""
-        from tiny_harness.operations import delete_schedule
+        from tiny_harness.operations.schedules import delete_schedules
 
         try:
             if self._plan.worker or settings.embedded:
-                await delete_schedule(settings)
+                await delete_schedules(settings)
         except HarnessError as error:
             _log.error(
                 "the schedules of %s are left, so run `schedules delete` with its old file: %s",

@@ -38,9 +38,17 @@ class Connection:
         for start in range(_PIECE, len(body), _PIECE):  # All at once, it would stall the measuring client.
             await self._writer.drain()
             self._writer.write(body[start : start + _PIECE])
+        return await self._headers()
+
+    async def _headers(self):
         status, *lines = (await self._reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
         assert " 200" in status, status
         return dict(line.split(": ", 1) for line in lines)
+
+    async def get(self, path):
+        head = f"GET {self._url.path}{path} HTTP/1.1\r\nhost: {self._url.netloc}\r\n"
+        self._writer.write(f"{head}x-participant-id: {self._user}\r\n\r\n".encode())
+        return json.loads(await self._reader.readexactly(int((await self._headers())["content-length"])))
 
     async def call(self, method, params):
         return await self.answer(await self.request(method, params))

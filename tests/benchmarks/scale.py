@@ -20,13 +20,22 @@ from tiny_harness.task.requests import Incoming
 from tiny_harness.task.task import Conversation, Task
 
 SLEEPS = 'tools.builtin = ["sleep"]\n'
+OPERATOR_QUERIES = [
+    "",
+    "user=alice&state=failed",
+    "user=bob",
+    "outcome=failed&since=1d",
+    "outcome=unknown",
+    "waiting=approval",
+    "older_than=1d",
+]
 
 
 async def fill(settings, count):
     """Stores finished tasks, all of one participant, and returns the first one's id."""
 
     def write(connection):
-        for task_id in ids:
+        for number, task_id in enumerate(ids):
             task = Task(
                 id=task_id,
                 agent=settings.agent.id,
@@ -40,7 +49,7 @@ async def fill(settings, count):
                 Incoming("plain", {"messageId": task_id, "role": "ROLE_USER", "parts": [{"text": "plain"}]}),
             )
             progress.begin_step(task)
-            progress.take_reply(task, Reply("It has shipped."))
+            progress.take_reply(task, Reply("It has shipped.", stop="done" if number % 10 else "cut_off"))
             rows.save(connection, rows.Stored(task), task_id)
 
     ids = [str(uuid4()) for _ in range(count)]
@@ -50,7 +59,7 @@ async def fill(settings, count):
 
 
 async def store(folder, model_url):
-    rig = Rig(folder, model_url)
+    rig = Rig(folder, model_url, extras=['server.operators = ["alice"]\n'] * 3)
     few, many = await fill(rig.settings(1), 1000), await fill(rig.settings(2), 100_000)
     with rig.service() as service:
         async with (
@@ -71,6 +80,13 @@ async def store(folder, model_url):
                     },
                 )
                 table.ratio(f"{name}, 100,000 tasks / 1,000", took["large"], took["small"], "ms", at_most=2)
+            for query in OPERATOR_QUERIES:
+                path = f"/operator/tasks?{query}"
+                took = await medians(
+                    30, {"small": partial(small.get, path), "large": partial(large.get, path)}
+                )
+                name = f"An operator's list, {query or 'of all'}, 100,000 tasks / 1,000"
+                table.ratio(name, took["large"], took["small"], "ms", at_most=2)
 
 
 async def idle_cpu(service):

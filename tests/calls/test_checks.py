@@ -17,7 +17,7 @@ from tests.support.process import is_alive
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, OutcomeUnknown, Participant, Plugin, ToolUse
 from tiny_harness.calls import check
-from tiny_harness.operations import audit_entries
+from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel, call
 

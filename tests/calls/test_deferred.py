@@ -10,10 +10,10 @@ import httpx
 import pytest
 
 from tests.support.models import calls_then_reports, relay
+from tests.support.operations import show_task
 from tests.support.tools import STDIO
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, Plugin, ToolError, ToolUse
-from tiny_harness.operations import show_task
 from tiny_harness.testing import ScriptedModel, call
 from tiny_harness.web.callbacks import MAX_BYTES
 

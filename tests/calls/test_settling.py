@@ -8,12 +8,12 @@ import pytest
 
 from tests.support import desk
 from tests.support.models import relay
+from tests.support.operations import settle_call, show_task
 from tests.support.peers import foreign_peer, methods
 from tests.support.peers import said as said_by
 from tests.support.process import Process, details_of, run_command, until
 from tests.support.waiting import eventually
 from tiny_harness import HarnessError, Participant, Reply
-from tiny_harness.operations import settle_call, show_task
 from tiny_harness.testing import ScriptedModel, call
 
 SAM = Participant("sam")

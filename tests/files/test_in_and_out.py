@@ -15,9 +15,9 @@ from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, T
 
 from tests.support.a2a import DIALECTS, calling, http_client, message, rest_of, rpc
 from tests.support.files import ACCEPTS, PHOTO, REPORT, encoded, obedient, order
+from tests.support.operations import purge_task
 from tests.support.waiting import eventually
 from tiny_harness import File, wire
-from tiny_harness.operations import purge_task
 from tiny_harness.testing import ScriptedModel, call, running_agent
 from tiny_harness.web import shares
 

@@ -11,7 +11,8 @@ from tests.support.process import Process, state_of, until
 from tests.support.stores import submit, take_reply
 from tests.support.waiting import eventually
 from tiny_harness import Settings
-from tiny_harness.operations import audit_entries, delete_schedule
+from tiny_harness.operations.approvals import audit_entries
+from tiny_harness.operations.schedules import delete_schedules
 from tiny_harness.store.store import open_store
 from tiny_harness.task import progress
 from tiny_harness.testing import call
@@ -98,4 +99,4 @@ async def test_old_entries_are_deleted(start, monkeypatch):
     await agent.stop()
     await start(model, tools, functions=[bank()[0]], retention={"audit": 0.1}, heartbeat={"interval": 1})
     await eventually(lambda: count_is(0))
-    await delete_schedule(settings)
+    await delete_schedules(settings)

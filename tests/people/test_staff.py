@@ -12,11 +12,12 @@ import pytest
 from tests.support.a2a import DIALECTS, calling, http_client
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports, relay
+from tests.support.operations import decide_approval, purge_task, show_task
 from tests.support.postgres import new_database
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, HarnessError, OutcomeUnknown, Participant, Plugin, wire
-from tiny_harness.operations import audit_entries, decide_approval, purge_task, show_task
+from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task import approvals
 from tiny_harness.testing import ScriptedModel, call
@@ -80,7 +81,7 @@ async def test_a_chain_waits_for_staff_and_goes_on_by_itself(start, paying, monk
     assert (approved["by"], approved["via"], approved["text"]) == ("sam", "route", "Checked the invoice.")
     assert (approved["tool"], approved["arguments"]) == ("refund", {"amount": 900})
     await purge_task(settings, request["task_id"])
-    assert await record_of(payouts) == [("requested", None), ("approved", "sam")]
+    assert await record_of(payouts) == [("requested", None), ("approved", "sam"), ("purged", "olga")]
 
 
 async def test_a_waiting_chain_holds_no_connection_and_polls_nobody(start, paying, monkeypatch):

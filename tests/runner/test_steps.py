@@ -3,10 +3,11 @@ import pytest
 
 from tests.support.bank import bank
 from tests.support.models import Held
+from tests.support.operations import show_task
 from tests.support.process import AgentClient
 from tests.support.waiting import reaches
 from tiny_harness import Command, ContextTooLong, ModelError, Plugin, Reply, ToolCall, ToolResult, Usage
-from tiny_harness.operations import show_task
+from tiny_harness.runner.runner import Runner
 from tiny_harness.testing import ScriptedModel, call
 
 PLAN = call("update_plan", steps=[{"name": "Check order", "state": "done"}])
@@ -215,3 +216,23 @@ async def test_a_model_that_streams_without_end_is_cut_at_the_tasks_max_tokens(s
 
     assert (task.state, sum(sent)) == ("FAILED", 8000)
     assert "max_tokens (1000)" in task.text
+
+
+async def test_a_cancel_just_before_a_call_is_taken_up_is_no_internal_error(start, monkeypatch, caplog):
+    advance, over = Runner._advance, anyio.Event()
+
+    async def canceled_first(runner, number):
+        await agent.cancel(runner._attempt.task.id)
+        try:
+            await advance(runner, number)
+        finally:
+            over.set()
+
+    monkeypatch.setattr(Runner, "_advance", canceled_first)
+    agent = await start(ScriptedModel(call("ask_participant", question="Which?")))
+    task = await agent.send("Go.")
+    await over.wait()
+    await agent.stop()
+
+    assert task.state == "CANCELED"
+    assert "internal error" not in caplog.text

@@ -8,11 +8,12 @@ from temporalio.client import ScheduleHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.a2a import Puppet
+from tests.support.operations import list_schedules, list_tasks, run_schedule
 from tests.support.postgres import new_database
 from tests.support.schedules import SECOND, begin_firing, described, fire, firing_times, once_made
 from tests.support.waiting import eventually, reaches
 from tiny_harness import HarnessError
-from tiny_harness.operations import delete_schedule, list_schedules, list_tasks, run_schedule
+from tiny_harness.operations.schedules import delete_schedules
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel
 
@@ -205,7 +206,7 @@ async def test_temporal_reads_each_line_as_cron_does(start):
         assert [f"{time:%b %d %H:%M}" for time in times[: len(wanted)]] == wanted, entry["cron"]
     long_day = datetime(2030, 10, 26, 23, tzinfo=UTC)
     assert len(await firing_times(*at_temporal(agent, "london"), long_day, long_day + DAY * 25 / 24)) == 25
-    await delete_schedule(agent.harness.settings)
+    await delete_schedules(agent.harness.settings)
 
 
 async def test_a_start_adds_changes_and_removes_only_its_own_schedules(start):

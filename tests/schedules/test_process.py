@@ -10,12 +10,12 @@ from anyio.to_thread import run_sync
 from temporalio.client import ScheduleIntervalSpec, ScheduleSpec, ScheduleUpdate
 
 from tests.support.desk import call, remote, write_agent
+from tests.support.operations import list_tasks, run_schedule
 from tests.support.process import Process, run_command, text_of
 from tests.support.schedules import SECOND, described, fire, once_made
 from tests.support.waiting import eventually
 from tiny_harness import Settings
 from tiny_harness.durable.connection import attach
-from tiny_harness.operations import list_tasks, run_schedule
 
 LEAP_DAY = datetime(2096, 2, 29, 2, tzinfo=UTC)
 

@@ -11,9 +11,9 @@ from tests.screens.guard import inbound
 from tests.support.a2a import DIALECTS, Puppet, calling
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports, relay
+from tests.support.operations import show_task
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, HarnessError, Participant, Plugin, wire
-from tiny_harness.operations import show_task
 from tiny_harness.testing import call
 
 CARD = "4242 4242 4242 4242"

@@ -21,9 +21,12 @@ from tests.support.waiting import eventually
 from tiny_harness import ConfigError, HarnessError, Settings, ToolCall
 from tiny_harness.store import schema, tables, watch
 from tiny_harness.store.database import StoreUnavailable, open_database
+from tiny_harness.store.search import Wanted
 from tiny_harness.store.store import open_store
+from tiny_harness.task.delegation import SubTask
 from tiny_harness.task.progress import begin_step
 from tiny_harness.task.states import State
+from tiny_harness.task.timeline import TimelineEntry
 
 OPEN_ON_CUE = """
 import anyio, sys
@@ -81,12 +84,14 @@ async def test_the_migrations_build_the_tables_that_the_code_declares(settings):
     assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == schema.REVISIONS
 
 
-async def test_revision_0004_counts_the_calls_that_were_unknown_and_unsettled_before_it(settings):
+async def test_calls_that_were_unknown_before_a_migration_are_counted_and_found_after_it(settings):
     def end_calls(task):
         for call, outcome in zip(task.step_calls, ["unknown", "unknown", "ok"], strict=True):
             call.start(f"refund {call.number}", call.key, repeatable=False)
             task.resolve(call, outcome, "")
         task.call(1).settle("paid", "tool", happened=True)
+        task.call(2).sub_task = SubTask(peer="till", task_id="t", state="FAILED")
+        task.call(2).entry.children = [TimelineEntry(name="pay", outcome="denied")]
 
     def go_back(connection):
         for statement in [
@@ -95,6 +100,11 @@ async def test_revision_0004_counts_the_calls_that_were_unknown_and_unsettled_be
             "ALTER TABLE harness_tasks DROP COLUMN wake_at",
             "ALTER TABLE harness_calls DROP COLUMN unknown_at",
             "DROP TABLE harness_settlements",
+            "DROP INDEX harness_tasks_by_change",
+            "DROP INDEX harness_tasks_by_user",
+            "DROP INDEX harness_audit_by_user",
+            "CREATE INDEX harness_tasks_by_age ON harness_tasks (agent, created_at)",
+            "UPDATE harness_tasks SET body = replace(body, 'unknown_calls', 'ignored')",
             "UPDATE harness_version SET version_num = '0003'",
         ]:
             connection.execute(text(statement))
@@ -105,9 +115,14 @@ async def test_revision_0004_counts_the_calls_that_were_unknown_and_unsettled_be
         await store.change(task.id, end_calls)
         await database.write("", go_back)
     async with open_store(settings) as store:
-        assert await store.queries.unknown_count() == 1
+
+        async def found():
+            kinds = ("unknown", "failed", "error", "denied")
+            return [kind for kind in kinds if await store.search.places(Wanted(outcome=kind), 1)]
+
+        assert (await store.queries.unknown_count(), await found()) == (1, ["unknown", "failed", "denied"])
         await store.change(task.id, lambda task: task.call(0).settle("", "command", happened=False))
-        assert await store.queries.unknown_count() == 0
+        assert (await store.queries.unknown_count(), await found()) == (0, ["failed", "denied"])
 
 
 def test_processes_that_start_together_migrate_once(on_postgres, tmp_path):

@@ -3,6 +3,7 @@ import time
 import anyio
 import pytest
 
+from tests.support.operations import OLGA
 from tests.support.stores import submit
 from tiny_harness import Usage
 from tiny_harness.store.store import open_store
@@ -25,7 +26,7 @@ async def test_two_processes_count_each_cost_once_for_its_user_and_day(limited, 
         async with anyio.create_task_group() as group:
             for store in (one, two, one):
                 group.start_soon(spend, store, "alice", 0.1)
-        await two.upkeep.purge((await spend(two, "bob", 0.25)).id)
+        await two.deletion.purge((await spend(two, "bob", 0.25)).id, OLGA.entry("purged"))
         assert [await one.spending.today(user) for user in ("alice", "bob", "eve")] == [0.3, 0.25, 0]
 
         now = time.time

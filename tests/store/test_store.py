@@ -3,6 +3,7 @@ import asyncio
 import anyio
 import pytest
 
+from tests.support.operations import OLGA
 from tests.support.stores import incoming, submit, take_reply
 from tiny_harness.store.files import UnknownFile
 from tiny_harness.store.queries import Filter
@@ -19,6 +20,11 @@ from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import ToolCall
 from tiny_harness.telemetry.spans import TraceIds
+
+
+async def page_of(store, only, size, before=None):
+    page = await store.queries.listing(only, size, before, 0)
+    return [snapshot.task for snapshot in page.snapshots], page.total
 
 
 async def counts(store):
@@ -76,7 +82,7 @@ async def test_any_text_comes_back_as_it_went_in(store):
     text = "nul \0 quote ' %s :name \\ \U0001f600 " * 10_000
     task = await take_reply(store, await submit(store, text, by="zoë'", context="%_"), text)
     assert [entry.text for entry in await store.conversations.transcript(task.id)] == [text, text]
-    assert (await store.queries.page(Filter("zoë'", "%_"), 5))[1] == 1
+    assert (await page_of(store, Filter("zoë'", "%_"), 5))[1] == 1
 
 
 async def test_agents_and_participants_that_share_a_database_never_meet(store, settings):
@@ -97,11 +103,11 @@ async def test_tallies_follow_tasks_that_move_at_once(store, twin):
             await take_reply(each, task)
         elif number % 3 == 1:
             await each.change(task.id, Task.cancel)
-            await each.upkeep.prune(older_than=3600)
+            await each.deletion.prune(older_than=3600)
 
     await asyncio.gather(*(live(number, (store, twin)[number // 15]) for number in range(30)))
     assert await counts(store) == {"COMPLETED": 10, "CANCELED": 10, "WORKING": 10}
-    listed, total = await store.queries.page(Filter("bob", state="WORKING"), 100)
+    listed, total = await page_of(store, Filter("bob", state="WORKING"), 100)
     assert len(listed) == total == 5
 
 
@@ -122,7 +128,7 @@ async def test_pages_go_from_the_last_changed_and_skip_nothing(store):
 
     async def walk(only):
         seen, before = [], None
-        while (page := await store.queries.page(only, 3, before))[0]:
+        while (page := await page_of(store, only, 3, before))[0]:
             seen += [task.id for task in page[0]]
             before = (micros(page[0][-1].status.at), seen[-1])
         assert page[1] == len(seen)
@@ -191,10 +197,10 @@ async def test_a_message_that_arrives_during_a_wake_is_still_owed_one(store):
 async def test_retention_deletes_only_tasks_that_are_old_and_done(store, twin):
     old = await take_reply(store, await submit(store, message="m", webhook=Webhook("w", "https://a.example")))
     kept = {(await calling(store)).id, (await canceled_with_a_child(store)).id}
-    await store.upkeep.prune(older_than=3600)
+    await store.deletion.prune(older_than=3600)
     assert (await store.get(old.id)).state is State.COMPLETED
-    await asyncio.gather(store.upkeep.prune(older_than=0), twin.upkeep.prune(older_than=0))
-    assert {task.id for task in (await store.queries.page(Filter(), 10))[0]} == kept
+    await asyncio.gather(store.deletion.prune(older_than=0), twin.deletion.prune(older_than=0))
+    assert {task.id for task in (await page_of(store, Filter(), 10))[0]} == kept
     assert await counts(store) == {"WORKING": 1, "CANCELED": 1}
     assert await store.queries.events(old.id, 0) == await store.conversations.transcript(old.id) == []
     assert await store.webhooks.of(old.id) == []
@@ -210,7 +216,7 @@ async def test_a_purge_leaves_no_bytes_in_the_files_of_a_store_that_is_in_use(on
         await take_reply(service, await submit(service, "harmless"))
         await take_reply(service, task, "also classified")
         assert b"classified" in on_disk()
-        await operator.upkeep.purge(task.id)
+        await operator.deletion.purge(task.id, OLGA.entry("purged"))
         assert b"classified" not in on_disk()
         assert b"harmless" in on_disk()
 
@@ -235,7 +241,7 @@ async def test_a_reader_is_woken_by_commits_and_purges_made_elsewhere(store, twi
         done = await take_reply(twin, task)
         await watch.until(lambda: watch.state is State.COMPLETED)
         assert watch.version == done.version
-        await twin.upkeep.purge(task.id)
+        await twin.deletion.purge(task.id, OLGA.entry("purged"))
         await watch.until(lambda: watch.purged)
 
 
@@ -250,6 +256,6 @@ async def test_a_file_is_kept_in_pieces_and_goes_with_its_task(store, twin):
 
     [stored] = await twin.files.of_conversation(task, 0)
     assert (stored.file, await twin.files.read(stored)) == (file, data)
-    await store.upkeep.purge(task.id)
+    await store.deletion.purge(task.id, OLGA.entry("purged"))
     with pytest.raises(UnknownFile):
         await twin.files.read(stored)

@@ -1,3 +1,4 @@
+from tests.support.operations import OLGA
 from tests.support.stores import submit
 from tiny_harness.store.turns import ChatTurn
 
@@ -13,5 +14,5 @@ async def test_a_turn_is_found_by_its_participant_and_goes_with_its_task(store):
     assert await store.turns.newest("alice", asked="asked", said="said") == first
     assert await store.turns.newest("bob", context="chat") is None
     assert await store.task_with("alice", "m") == await store.conversations.latest("alice", "chat") == task.id
-    await store.upkeep.purge(task.id)
+    await store.deletion.purge(task.id, OLGA.entry("purged"))
     assert await store.turns.newest("alice", context="chat") is None

@@ -7,9 +7,15 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from tests.support.waiting import eventually
+from tests.support.operations import OLGA
+from tests.support.waiting import eventually, reaches
 from tests.upgrades.agents import desk_and_ledger
 from tiny_harness.durable.workflows import HeartbeatWorkflow, TaskWorkflow
+from tiny_harness.operations.changes import retry_task
+from tiny_harness.operations.find import find_tasks
+from tiny_harness.operations.fleet import open_fleet
+from tiny_harness.operations.show import show_task
+from tiny_harness.store.search import Wanted
 
 each_release = pytest.mark.parametrize(
     "recording", sorted(Path(__file__).with_name("recordings").iterdir()), ids=lambda path: path.name
@@ -43,3 +49,38 @@ async def test_a_recorded_store_opens_and_its_tasks_go_on(recording, settings_fo
             return (task := await desk.get(tasks["delegating"])).state == "COMPLETED" and task
 
         assert (await eventually(delegated)).text == "delegate / 42"
+
+
+@each_release
+async def test_recorded_tasks_can_be_found_followed_and_retried(recording, settings_for):
+    tasks, refunds = json.loads((recording / "tasks.json").read_text()), []
+
+    def fail(store):
+        """As if the model had been down after the refund."""
+        for change in (
+            "UPDATE harness_tasks SET state = 'FAILED', body = json_set(body, '$.status.state', 'FAILED')",
+            "DELETE FROM harness_entries",
+        ):
+            last = " AND position = 3" if change.startswith("DELETE") else ""
+            store.execute(f"{change} WHERE task = ?{last}", [tasks["finished"]])
+
+    async with (
+        desk_and_ledger(settings_for(recording, fail), refunds, ledger_answers=False) as desk,
+        open_fleet(
+            [desk.harness.settings, desk.harness.settings.replace({"agent": {"id": "ledger"}})]
+        ) as fleet,
+    ):
+
+        async def found(**wanted):
+            return [task.id for task in (await find_tasks(fleet, Wanted(**wanted), 10)).tasks]
+
+        assert await found(waiting="approval") == [tasks["parked"]]
+        assert await found(outcome="failed", user="alice") == [tasks["finished"]]
+        assert (await show_task(fleet, tasks["delegating"], tree=True)).calls[
+            0
+        ].sub_task.shown.agent == "ledger"
+
+        new = await retry_task(await fleet.locate(tasks["finished"]), OLGA)
+        assert (await reaches(desk, new.id, "COMPLETED")).text.endswith("refund / paid")
+        assert (await show_task(fleet, new.id)).calls[0].reused == f"{tasks['finished']}.0"
+        assert refunds == []

@@ -4,7 +4,7 @@ from tiny_harness.agent.models.protocol import ToolSpec
 from tiny_harness.agent.tools.portable import portable_schema
 from tiny_harness.config import Settings
 from tiny_harness.task.files import FILE_SCHEMA, MAX_FILES
-from tiny_harness.task.transcript import JsonObject
+from tiny_harness.task.transcript import JsonObject, Outcome
 
 
 def _object(required: list[str], **properties: JsonObject) -> JsonObject:
@@ -51,6 +51,8 @@ SLEEP = ToolSpec(
     ),
 )
 
+SKILL_TOOLS = ("load_skill", "read_skill_file")
+
 _REQUEST: JsonObject = {
     "type": "string",
     "minLength": 1,
@@ -75,3 +77,8 @@ def builtin_tools(settings: Settings) -> list[ToolSpec]:
 
 def peer_tool_name(peer_id: str) -> str:
     return f"ask_{peer_id}"[:64]
+
+
+def has_plain_result(tool: str, outcome: Outcome) -> bool:
+    """Whether it is the user's words or our own, and so is not marked as untrusted."""
+    return outcome == "ok" and tool in (ASK_PARTICIPANT.name, UPDATE_PLAN.name, SLEEP.name, *SKILL_TOOLS)

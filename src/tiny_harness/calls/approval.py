@@ -18,6 +18,10 @@ from tiny_harness.task.transcript import JsonObject
 _INTERRUPTED = "The same call was interrupted and may already have taken effect. "
 _NOT_SHOWN = "The call did not run. It needs the user's approval, and has text that they may not be shown."
 _UNDER_WAY = "The same call is still under way and may already have taken effect. "
+_FINISHED = "The same call has already taken effect, and this would repeat it. "
+_FORGOTTEN = (
+    "This is a retry of a task that has been deleted, so the same call may already have taken effect. "
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ async def require_approval(
     call: CallContext, proposal: Proposal, rules: Sequence[Rule], doubts: Doubts
 ) -> Ask | Done | None:
     """None once the call may be made."""
-    warning = _INTERRUPTED if doubts.keys else _UNDER_WAY if doubts.under_way else ""
+    warning = _warning(doubts)
     rule = await call.agent.toolbox.rule_for(rules, proposal.use)
     if warning and not (rule and rule.by is not None):
         rule = _rule_for_repeat(proposal.use.name, rules) or rule
@@ -65,9 +69,20 @@ async def require_approval(
         return Done("denied", "The call did not run, because its rule no longer allows that change.")
     if not (asked and _is_about(call, asked, proposal.fingerprint) and _meets(call, rule)):
         return await _ask(call, proposal, rule, warning)
-    if doubts.keys and not asked.text.startswith((_INTERRUPTED, _UNDER_WAY)):
+    is_warned = asked.text.startswith((_INTERRUPTED, _UNDER_WAY, _FINISHED, _FORGOTTEN))
+    if (doubts.keys or doubts.finished) and not is_warned:
         return await _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
     return None if response else Ask(asked, call.record.terms)
+
+
+def _warning(doubts: Doubts) -> str:
+    causes = [
+        (doubts.finished, _FINISHED),
+        (doubts.keys, _INTERRUPTED),
+        (doubts.under_way, _UNDER_WAY),
+        (doubts.is_forgotten, _FORGOTTEN),
+    ]
+    return next((warning for cause, warning in causes if cause), "")
 
 
 def _rule_for_repeat(tool: str, rules: Sequence[Rule]) -> ApprovalRule | None:

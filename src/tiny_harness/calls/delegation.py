@@ -11,7 +11,7 @@ from tiny_harness import wire
 from tiny_harness.agent.builtins import ASK_PEER_PARAMETERS, peer_tool_name
 from tiny_harness.agent.screens.screen import Screening
 from tiny_harness.agent.tools.arguments import named_files
-from tiny_harness.calls import files
+from tiny_harness.calls import earlier, files
 from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.child_client import ChildClient
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
@@ -105,8 +105,13 @@ async def _begin(
     if reason := call.task.budget.too_deep(hops=1):
         return Done("error", call.untrusted(reason))
     name = call.record.tool_call.name
-    fingerprint = Fingerprint.of(name, arguments, ASK_PEER_PARAMETERS, attached)
-    doubts = await call.doubts(fingerprint)
+
+    def as_written(given: JsonObject) -> Fingerprint:
+        return Fingerprint.of(name, given, ASK_PEER_PARAMETERS, attached)
+
+    fingerprint = as_written(arguments)
+    if isinstance(doubts := await earlier.result_or_doubts(call, fingerprint, as_written), Done):
+        return doubts
     proposal = Proposal(
         call.use(name, arguments, call.record.key), fingerprint, arguments, {}, ASK_PEER_PARAMETERS
     )

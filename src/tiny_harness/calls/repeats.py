@@ -38,6 +38,10 @@ class Doubts:
     """Of the same calls that ended unknown, unless a repeat with that key succeeded."""
     under_way: bool = False
     """Another task has begun the same call, and has no outcome yet."""
+    finished: frozenset[str] = frozenset()
+    """Under a retry: the keys of the same calls that succeeded, and whose results cannot stand in for it."""
+    is_forgotten: bool = False
+    """Under a retry: an earlier try has been deleted, and may have made any call."""
 
     @classmethod
     def among(cls, same_calls: Collection[Call]) -> "Doubts":

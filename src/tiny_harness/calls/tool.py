@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tiny_harness.agent.tools import binding
 from tiny_harness.agent.tools.tool import BadResult, OutcomeUnknown, Tool, ToolError, ToolUnavailable, ToolUse
-from tiny_harness.calls import deferred, doubt, files
+from tiny_harness.calls import deferred, doubt, earlier, files
 from tiny_harness.calls.approval import Proposal, require_approval
 from tiny_harness.calls.check import has_stopped
 from tiny_harness.calls.context import CallContext, Done, Next, Retry, Wait
@@ -39,13 +39,22 @@ async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
 
 async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObject) -> Next:
     named = await files.of_tool(call, tool, own | bound)
-    fingerprint = Fingerprint.of(tool.qualified_name, own | bound, tool.parameters, named)
-    doubts, key = await call.doubts(fingerprint), call.record.key
+
+    def as_written(arguments: JsonObject) -> Fingerprint:
+        return Fingerprint.of(tool.qualified_name, arguments | bound, tool.parameters, named)
+
+    fingerprint, key = as_written(own), call.record.key
+    # A skill is the operator's own instructions, which they may have mended before a retry.
+    doubts = Doubts() if tool.trusted else await earlier.result_or_doubts(call, fingerprint, as_written)
+    if isinstance(doubts, Done):
+        return doubts
     if tool.idempotent:
         # With the key of the call that it repeats, it cannot have its effect a second time.
         if not call.record.fingerprint and tool.deferred_seconds is None:  # A new URL needs a new key.
-            key = min(doubts.keys - call.keys_of_others(call.task), default=key)
-        doubts = Doubts()
+            key = min((doubts.keys | doubts.finished) - call.keys_of_others(call.task), default=key)
+        is_new_effect = key == call.id and not call.record.fingerprint
+        finished = doubts.finished if is_new_effect else frozenset[str]()
+        doubts = Doubts(finished=finished, is_forgotten=doubts.is_forgotten)
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
     use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
     use = replace(use, files=files.opened(named))

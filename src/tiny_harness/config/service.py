@@ -52,7 +52,7 @@ class ServerSettings(Section):
     details_for: People = ("*",)
     """The people who see timelines, tool names, plans, usage, peers' progress and the causes of failures."""
     operators: People = ()
-    """The people who may read and cancel every task."""
+    """The people who may read and manage every task, through the routes under /operator."""
     protocols: tuple[Literal["openai", "mcp", "ag-ui"], ...] = ()
     """What the agent speaks besides A2A: any of `openai`, `mcp` and `ag-ui`."""
     push_allow_hosts: tuple[Text, ...] = ()

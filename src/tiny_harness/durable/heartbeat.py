@@ -29,7 +29,7 @@ async def beat(agent: Agent, dispatcher: Dispatcher) -> None:
         async with racing(agent.stopping.wait):
             await upkeep.strand_overdue()
             await dispatcher.wake_stranded()
-            await upkeep.prune(older_than=agent.settings.retention.tasks)
+            await agent.store.deletion.prune(older_than=agent.settings.retention.tasks)
             await agent.store.audit.prune(older_than=agent.settings.retention.audit)
             await agent.store.spending.prune()
             await agent.store.refresh_metrics()

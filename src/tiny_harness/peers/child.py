@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import get_args
 
 from a2a import types as a2a
 from google.protobuf.json_format import ParseDict, ParseError
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
 from tiny_harness import wire
 from tiny_harness.peers import adk
@@ -19,7 +20,7 @@ from tiny_harness.task.details import TASK_KEY, TIMELINE, TIMELINE_KEY
 from tiny_harness.task.numbers import is_exact
 from tiny_harness.task.requests import MAX_NESTING, Request, Response, nests_too_deep
 from tiny_harness.task.timeline import trimmed
-from tiny_harness.task.transcript import Usage, bounded
+from tiny_harness.task.transcript import JsonObject, Trouble, Usage, bounded
 
 MAX_TEXT = 8000
 MAX_OPTIONS = 50
@@ -29,6 +30,7 @@ MAX_APPROVAL_BYTES = 256 * 1024
 
 _CUT = " [The rest is cut: it is too long to show.]"
 _USAGE = TypeAdapter(Usage)
+_TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 
 
 class ChildTask(RemoteTask):
@@ -122,13 +124,23 @@ class ChildTask(RemoteTask):
                 usage = bounded(used)
             case _:
                 pass
+        troubles = self._troubles(metadata)
         return ChildSnapshot(
-            SubTask(peer=self._peer, task_id=self.task.id, state=self.state, usage=usage),
+            SubTask(peer=self._peer, task_id=self.task.id, state=self.state, usage=usage, troubles=troubles),
             timeline=wire.parse(TIMELINE, trimmed(metadata.get(TIMELINE_KEY))) or [],
             request=request,
             progress=self.status_text if self.state == "WORKING" and not self.waiting else "",
             waiting=self.waiting,
         )
+
+    def _troubles(self, metadata: JsonObject) -> tuple[Trouble, ...]:
+        said: list[JsonValue] = ["failed"] if self.state in ("FAILED", "REJECTED") else []
+        match metadata.get(TASK_KEY):
+            case {"outcomes": list(reported)}:
+                said += reported
+            case _:
+                pass
+        return tuple(each for each in _TROUBLES if each in said)
 
     @property
     def _status_parts(self) -> Sequence[a2a.Part]:

@@ -1,5 +1,6 @@
 """One `[[agents]]` entry: its card, and an A2A client for it."""
 
+import math
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -83,6 +84,12 @@ class Peer:
     @property
     def card_is_due(self) -> bool:
         return time.monotonic() >= self._next_fetch
+
+    def describe_by(self, card: a2a.AgentCard | None) -> None:
+        """For a replay, which never calls a peer."""
+        self._next_fetch = math.inf
+        if card:
+            self.description = self._flatten(card)
 
     async def refresh_card(self) -> None:
         """Update `description`. A peer that is down costs a step little."""

@@ -45,6 +45,8 @@ class Approvals:
     def save(self, connection: Connection, task: Task, entries: Collection[AuditEntry]) -> None:
         """Open and close what those entries tell of, in the transaction that saves `task`."""
         for entry in entries:
+            if entry.call is None:
+                continue
             if entry.event == "requested" and (terms := task.calls[entry.call].terms):
                 self._open(connection, task, entry, terms)
             elif entry.approval_id and entry.event != "requested":
@@ -124,7 +126,7 @@ class Approvals:
             agent=self._agent,
             task_id=task.id,
             user=entry.user,
-            tool=entry.tool,
+            tool=entry.tool or "",
             arguments=entry.arguments,
             editable=terms.editable,
             asked_at=entry.at,

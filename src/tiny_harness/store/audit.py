@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Sequence
 
-from sqlalchemy import Connection, delete, insert, literal, select, tuple_
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select, tuple_, update
 
 from tiny_harness.store.database import Database
 from tiny_harness.store.statement import insert_into
@@ -42,6 +42,25 @@ class Audit:
         settled = [{"via": e.via, "happened": e.happened} for e in entries if e.event == "settled"]
         _COUNT_SETTLEMENT.run(connection, [{"agent": self._agent, "calls": 1, **each} for each in settled])
 
+    async def add(self, entry: AuditEntry) -> None:
+        """For a change that is not made to a stored task. It comes before any entries of the task's own."""
+        first = select(func.min(audit.c.version)).filter_by(agent=self._agent, task=entry.task_id)
+        entry = entry.model_copy(update={"agent": self._agent})
+        await self._database.write(
+            f"{self._agent} audit", lambda db: self.save(db, min(db.scalar(first) or 0, 0) - 1, [entry])
+        )
+
+    def forget_in_task(self, connection: Connection, task_id: str, user_id: str) -> None:
+        self._forget(connection, audit.c.task == task_id, user_id)
+
+    async def forget(self, user_id: str) -> int:
+        """Take the user out of the entries of their tasks, and say how many those were."""
+        theirs = select(audit.c.task).filter_by(agent=self._agent, user_id=user_id).limit(_BATCH)
+        which, total = (audit.c.user_id == user_id) & audit.c.task.in_(theirs.correlate(None)), 0
+        while count := await self._database.write(None, lambda db: self._forget(db, which, user_id)):
+            total += count
+        return total
+
     async def settlements(self) -> dict[tuple[str, bool], int]:
         """How many there have ever been, by who found out and whether the call had happened."""
         query = select(settlements.c.via, settlements.c.happened, settlements.c.calls).filter_by(
@@ -71,3 +90,13 @@ class Audit:
         while times := await self._database.read(lambda db: db.scalars(oldest).all()):
             batch = delete(audit).where(*old, audit.c.at <= times[-1])
             await self._database.write(None, lambda db, batch=batch: db.execute(batch))
+
+    def _forget(self, connection: Connection, which: ColumnElement[bool], user_id: str) -> int:
+        found = connection.execute(select(audit).where(audit.c.agent == self._agent, which)).all()
+        for row in found:
+            entry = AuditEntry.model_validate_json(row.body).without(user_id)
+            key = {"agent": self._agent, "task": row.task, "version": row.version, "position": row.position}
+            connection.execute(
+                update(audit).filter_by(**key).values(user_id="", body=entry.model_dump_json())
+            )
+        return len(found)

@@ -101,6 +101,10 @@ class Conversations:
 
         return await self._read(turns)
 
+    async def turns_before(self, task: Task) -> list[TaskTurn]:
+        """What the task began with, even if a summary of its own has since taken the place of that."""
+        return (await self.turns(task.model_copy(update={"id": ""})))[:-1]
+
     async def transcript(self, task_id: str) -> list[Entry]:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
         return [ENTRY.validate_json(row.body) for row in rows]

@@ -66,18 +66,6 @@ class Queries:
     async def snapshot(self, task: Task, length: int | None = None, room: float = math.inf) -> Snapshot:
         return await self._read(lambda db: self._snapshot(db, task, length, room))
 
-    async def page(
-        self, only: Filter, size: int, before: tuple[int, str] | None = None
-    ) -> tuple[list[Task], int]:
-        """Up to `size` tasks, the last changed first, and how many match in all."""
-        query, count = self._matching(only, before)
-
-        def page(db: Connection) -> tuple[list[Task], int]:
-            found = db.execute(query.limit(size)).all()
-            return [rows.from_row(db, row, all_calls=True).task for row in found], db.scalar(count) or 0
-
-        return await self._read(page)
-
     async def listing(
         self, only: Filter, size: int, before: tuple[int, str] | None, length: int | None
     ) -> Listing:

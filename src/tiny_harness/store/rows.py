@@ -8,8 +8,8 @@ from sqlalchemy import Connection, delete, select, update
 
 from tiny_harness.store import files
 from tiny_harness.store.statement import Statement, insert_into
-from tiny_harness.store.tables import approvals, calls, entries, events, micros, tasks, turns, webhooks
-from tiny_harness.task import details
+from tiny_harness.store.tables import approvals, calls, entries, events, flags, micros, tasks, turns, webhooks
+from tiny_harness.task import details, troubles
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, in_history
 from tiny_harness.task.states import State
@@ -60,6 +60,8 @@ _SAVE_CALLS = insert_into(
 )
 ADD_EVENTS = insert_into("harness_events", "agent, task, seq, kind, in_history, message_key, body")
 _ADD_ENTRIES = insert_into("harness_entries", "agent, task, position, kind, body")
+_ADD_FLAGS = insert_into("harness_flags", "agent, task, flag, user_id, state, status_at")
+_CLEAR_FLAGS = Statement[None]("DELETE FROM harness_flags WHERE agent = :agent AND task = :task")
 _TALLY = insert_into(
     "harness_tallies",
     "agent, reporter, state, tasks",
@@ -79,6 +81,7 @@ class Stored:
     state: State | None = None
     """None for a task that is new."""
     call_bodies: dict[int, str] = field(default_factory=dict[int, str])
+    flags: list[dict[str, object]] = field(default_factory=list[dict[str, object]])
 
 
 def lock_name(agent: str, task_id: str) -> str:
@@ -99,13 +102,14 @@ def load(
 def from_row(connection: Connection, row: TaskRow, *, all_calls: bool) -> Stored:
     task = Task.model_validate_json(row[0])
     task.version, task.seq, task.attempt, task.pending_wake, task.text_from = row[1:]
-    stored = Stored(task, task.state)
+    stored = Stored(task, task.state, flags=_flag_rows(task))
     _load_calls(connection, stored, first=0 if all_calls else task.first_call)
     return stored
 
 
 def save(connection: Connection, stored: Stored, message_key: str | None = None) -> None:
     task, was, changed = stored.task, stored.state, _changed_calls(stored)
+    troubles.note_calls(task)
     if any(event.kind == "status" for event in task.new_events):
         _load_calls(connection, stored, first=details.first_shown(task))
         details.add_to_events(task)
@@ -114,6 +118,9 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
     _SAVE_CALLS.run(connection, [key | row for row in changed])
     ADD_EVENTS.run(connection, [key | event_row(event, message_key) for event in task.new_events])
     _ADD_ENTRIES.run(connection, [key | _entry_row(*placed) for placed in task.new_entries.items()])
+    if (flagged := _flag_rows(task)) != stored.flags:
+        _CLEAR_FLAGS.run(connection, [key])
+        _ADD_FLAGS.run(connection, [key | row for row in flagged])
     files.attach(connection, task)
     if is_pushed(task):
         idle = (webhooks.c.agent == task.agent, webhooks.c.task == task.id, webhooks.c.due_at.is_(None))
@@ -123,7 +130,7 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
 
 
 def erase(connection: Connection, task: Task) -> None:
-    for table in (approvals, turns, webhooks, events, entries, calls, tasks):
+    for table in (approvals, turns, webhooks, events, entries, calls, flags, tasks):
         connection.execute(delete(table).where(table.c.agent == task.agent, table.c.task == task.id))
     _tally(connection, task, {task.state: -1})
 
@@ -162,6 +169,19 @@ def _task_row(task: Task) -> dict[str, object]:
         "wake_at": None if seconds is None else micros(time.time() + min(seconds, _FARTHEST_SECONDS)),
         "body": task.model_dump_json(),
     }
+
+
+def _flag_rows(task: Task) -> list[dict[str, object]]:
+    return [
+        {
+            "flag": flag,
+            "user_id": task.user_id,
+            "state": task.state.value,
+            "status_at": micros(task.status.at),
+        }
+        for flag in (*troubles.troubles_of(task), troubles.wait_of(task))
+        if flag
+    ]
 
 
 def _entry_row(position: int, entry: Entry) -> dict[str, object]:

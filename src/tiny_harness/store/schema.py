@@ -8,7 +8,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from tiny_harness.errors import HarnessError
 from tiny_harness.store.tables import metadata
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008")
 """Every revision in `migrations`, oldest first. With this list, only an upgrade imports Alembic."""
 VERSION_TABLE = "harness_version"
 

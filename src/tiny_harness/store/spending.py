@@ -34,6 +34,10 @@ class Spending:
         query = select(spending.c.nanodollars).filter_by(agent=self._agent, user_id=user_id, day=_today())
         return (await self._database.read(lambda db: db.scalar(query)) or 0) / _PER_DOLLAR
 
+    async def forget(self, user_id: str) -> None:
+        theirs = delete(spending).filter_by(agent=self._agent, user_id=user_id)
+        await self._database.write(None, lambda connection: connection.execute(theirs))
+
     async def prune(self) -> None:
         """Yesterday stays, as another machine's clock may not have reached midnight."""
         old = (spending.c.agent == self._agent, spending.c.day < _today() - 1)

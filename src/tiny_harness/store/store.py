@@ -14,18 +14,22 @@ from tiny_harness.store.approvals import Approvals
 from tiny_harness.store.audit import Audit
 from tiny_harness.store.conversations import Conversations
 from tiny_harness.store.database import Database, open_database
+from tiny_harness.store.deletion import Deletion
 from tiny_harness.store.files import Files
 from tiny_harness.store.firings import in_the_way
 from tiny_harness.store.owners import Owners
 from tiny_harness.store.queries import Queries
+from tiny_harness.store.search import Search
 from tiny_harness.store.spending import Spending
 from tiny_harness.store.tables import events
 from tiny_harness.store.text import TextLog
+from tiny_harness.store.tries import Tries, take_turn
 from tiny_harness.store.turns import Turns
 from tiny_harness.store.upkeep import Upkeep
 from tiny_harness.store.watch import Watches
 from tiny_harness.store.webhooks import Webhook, Webhooks
 from tiny_harness.task.audit import AuditEntry
+from tiny_harness.task.retries import check_retry
 from tiny_harness.task.states import State
 from tiny_harness.task.task import ANONYMOUS, Task
 from tiny_harness.telemetry.context import acting_as
@@ -52,6 +56,8 @@ class Store:
         self.watches = Watches(database, agent)
         self.text = TextLog(database, agent, self.watches)
         self.queries = Queries(database, agent)
+        self.search = Search(database, agent)
+        self.tries = Tries(database)
         self.conversations = Conversations(database, agent)
         self.turns = Turns(database, agent)
         self.webhooks = Webhooks(database, agent)
@@ -60,7 +66,8 @@ class Store:
         self.spending = Spending(database, agent, is_kept=settings.budget.daily_cost_per_user is not None)
         self.owners = Owners(database, agent)
         self.files = Files(database, agent)
-        self.upkeep = Upkeep(database, agent, self.files)
+        self.upkeep = Upkeep(database, agent)
+        self.deletion = Deletion(database, agent, self.files, self.audit)
 
     async def get(self, task_id: str, reporter: str | None = None, *, all_calls: bool = True) -> Task:
         """Raises UnknownTask, also if a `reporter` is given and the task is not theirs."""
@@ -74,12 +81,15 @@ class Store:
         key = _message_key(reporter, "", message_id)
         return await self._database.read(lambda connection: self._seen(connection, key))
 
+    async def opened_by(self, reporter: str, user_id: str, message_id: str) -> str | None:
+        """The id of the task that this message opened for that user."""
+        key = _opening_key(reporter, user_id, message_id)
+        return await self._database.read(lambda connection: self._seen(connection, key))
+
     async def create(self, task: Task, message_id: str, webhook: Webhook | None) -> Task:
         """Store a new task with its first message, or return the task that this message already made."""
         # Anonymous callers cannot be told apart, so one's message id must not find another's task.
-        # A trusted caller's users choose their ids apart. The key of its own task is that of release 0.1.
-        user = () if task.user_id == task.reporter else (task.user_id,)
-        key = None if task.reporter == ANONYMOUS else _message_key(task.reporter, "", message_id, *user)
+        key = None if task.reporter == ANONYMOUS else _opening_key(task.reporter, task.user_id, message_id)
 
         def create(connection: Connection) -> Task:
             if key and (seen := self._seen(connection, key)):
@@ -94,6 +104,22 @@ class Store:
             return task
 
         return self._committed(await self._database.write(f"{self._agent} {task.reporter}", create))
+
+    async def retry(self, failed_id: str, task: Task, entry: AuditEntry) -> Task:
+        """Store `task` as the one successor of that task. Raises CannotRetry."""
+
+        def retry(connection: Connection) -> Task:
+            stored = rows.load(connection, self._agent, failed_id, all_calls=False, to_change=True)
+            check_retry(failed := stored.task)
+            take_turn(connection, task)
+            failed.version, failed.retried_as, failed.new_changes = failed.version + 1, task.id, [entry]
+            rows.save(connection, stored)
+            self.audit.save(connection, failed.version, failed.new_audit)
+            rows.save(connection, rows.Stored(task))
+            return failed
+
+        self._committed(await self._database.write(f"{self._agent} {task.reporter}", retry))
+        return task
 
     async def change(
         self,
@@ -181,6 +207,11 @@ def _of(reporter: str | None, task: Task) -> Task:
     if reporter not in (None, task.reporter):
         raise rows.UnknownTask
     return task
+
+
+def _opening_key(reporter: str, user_id: str, message_id: str) -> str:
+    """A trusted caller's users choose their ids apart. The key of its own task is that of release 0.1."""
+    return _message_key(reporter, "", message_id, *(() if user_id == reporter else (user_id,)))
 
 
 def _message_key(reporter: str | None, task_id: str, message_id: str, *user: str) -> str:

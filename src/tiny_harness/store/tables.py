@@ -73,9 +73,24 @@ tasks = Table(
     Index("harness_tasks_by_reporter", "agent", "reporter", "status_at", "task"),
     Index("harness_tasks_by_context", "agent", "reporter", "context", "created_at"),
     Index("harness_tasks_by_state", "agent", "state", "reporter", "status_at", "task"),
-    Index("harness_tasks_by_age", "agent", "created_at"),
+    Index("harness_tasks_by_change", "agent", "state", "status_at", "task"),
+    Index("harness_tasks_by_user", "agent", "user_id", "state", "status_at", "task"),
     Index("harness_tasks_to_wake", "agent", "pending_wake"),
     Index("harness_tasks_busy", "agent", sqlite_where=text("busy = 1"), postgresql_where=text("busy")),
+)
+
+# One row for each trouble of a task, and one for what it waits for. Most tasks have none.
+flags = Table(
+    "harness_flags",
+    metadata,
+    _key("agent"),
+    _key("task"),
+    _key("flag"),
+    Column("user_id", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("status_at", BigInteger, nullable=False),
+    Index("harness_flags_by_change", "agent", "flag", "state", "status_at", "task"),
+    Index("harness_flags_by_user", "agent", "flag", "user_id", "state", "status_at", "task"),
 )
 
 calls = Table(
@@ -184,6 +199,7 @@ audit = Table(
     Column("user_id", Text, nullable=False),
     Column("body", Text, nullable=False),
     Index("harness_audit_by_time", "agent", "at", "task", "version", "position"),
+    Index("harness_audit_by_user", "agent", "user_id", "at"),
 )
 
 # The operator's command exports no metric, so settlements are counted here.

@@ -1,14 +1,11 @@
-"""Finding stranded tasks and deleting old ones. A parked task is visited only when it is overdue."""
+"""Finding stranded tasks, and noting the heartbeat. A parked task is visited only when it is overdue."""
 
 import time
 from collections.abc import Collection
-from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from tiny_harness.store import rows
 from tiny_harness.store.database import Database
-from tiny_harness.store.files import Files
 from tiny_harness.store.statement import Statement
 from tiny_harness.store.tables import agents, micros, tasks
 from tiny_harness.task.states import State
@@ -22,9 +19,9 @@ _CLEAR_MARK = Statement[None](
 
 
 class Upkeep:
-    def __init__(self, database: Database, agent: str, files: Files) -> None:
+    def __init__(self, database: Database, agent: str) -> None:
         self._database = database
-        self._agent, self._files = agent, files
+        self._agent = agent
 
     async def adopt(self, temporal: str) -> None:
         """Note where the workflows run, and count as stranded the tasks that may have none there.
@@ -64,24 +61,6 @@ class Upkeep:
         if cleared:
             await self._database.write(None, lambda connection: _CLEAR_MARK.run(connection, cleared))
 
-    async def prune(self, older_than: float) -> None:
-        cutoff = micros(time.time() - older_than)
-        query = select(tasks.c.task).where(
-            tasks.c.agent == self._agent,
-            tasks.c.created_at < cutoff,  # The next line implies it, but this is what the index holds.
-            tasks.c.status_at < cutoff,
-            tasks.c.state.not_in(_UNFINISHED),
-            ~tasks.c.busy,
-        )
-        while expired := await self._database.read(lambda db: db.scalars(query.limit(_BATCH)).all()):
-            for task_id in expired:
-                await self._erase(task_id)
-        await self._files.delete_unclaimed()
-
-    async def purge(self, task_id: str) -> None:
-        await self._erase(task_id)
-        await self._database.scrub()
-
     async def beat(self) -> None:
         statement = update(agents).filter_by(agent=self._agent).values(heartbeat_at=micros(time.time()))
         await self._database.write(self._agent, lambda connection: connection.execute(statement))
@@ -90,11 +69,3 @@ class Upkeep:
         query = select(agents.c.heartbeat_at).filter_by(agent=self._agent)
         at = await self._database.read(lambda connection: connection.scalar(query))
         return None if at is None else at / 1e6
-
-    async def _erase(self, task_id: str) -> None:
-        await self._files.delete_of(task_id)  # First, so that a crash leaves none without its task.
-        with suppress(rows.UnknownTask):
-            await self._database.write(
-                rows.lock_name(self._agent, task_id),
-                lambda db: rows.erase(db, rows.load(db, self._agent, task_id, all_calls=False).task),
-            )

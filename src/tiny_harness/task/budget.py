@@ -12,6 +12,9 @@ from tiny_harness.task.transcript import COST_DIGITS, Usage
 
 N = TypeVar("N", int, float)
 
+MAX_TRIES = 100
+_TaskId = Annotated[str, Field(max_length=100, pattern=r"^[ -~]*$")]
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -25,6 +28,8 @@ class Lineage:
     batch: Annotated[str, Field(max_length=100, pattern=r"^[ -~]*$")] | None = None
     """The same for all the delegations of one step."""
     max_cost: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    earlier_tries: Annotated[tuple[_TaskId, ...], Field(max_length=MAX_TRIES)] | None = None
+    """Under a task that was retried: the receiver's own tasks that worked on the same request."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field, JsonValue
 
 from tiny_harness.task.approvals import MAX_REASON, Channel, Terms
-from tiny_harness.task.audit import AuditEntry, AuditEvent
+from tiny_harness.task.audit import AuditEntry, CallEvent
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
 from tiny_harness.task.outside import Callback, Check
 from tiny_harness.task.people import Participant
@@ -67,6 +67,8 @@ class Call(BaseModel):
     sub_task: SubTask | None = None
     waiting: Waiting | None = None
     """What it is parked for, or what its child is."""
+    reused: str | None = None
+    """The id of the call of an earlier try whose result it was given. It was not made itself."""
     late_result: str | None = None
     """What became known only after the model had been given the call's result."""
 
@@ -273,7 +275,7 @@ class Call(BaseModel):
         self.new_audit.append(entry)
 
     def _audit(
-        self, event: AuditEvent, by: Participant | None = None, via: Channel | None = None, text: str = ""
+        self, event: CallEvent, by: Participant | None = None, via: Channel | None = None, text: str = ""
     ) -> None:
         if (request := self.request) and request.type == "approval":
             entry = AuditEntry(

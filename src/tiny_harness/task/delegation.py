@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from tiny_harness.task.budget import Share
 from tiny_harness.task.requests import Request, Response
 from tiny_harness.task.timeline import TimelineEntry
-from tiny_harness.task.transcript import Usage
+from tiny_harness.task.transcript import Trouble, Usage
 from tiny_harness.task.waiting import Waiting
 from tiny_harness.telemetry.spans import TraceIds
 
@@ -26,6 +26,7 @@ class SubTask(BaseModel):
     task_id: str
     state: str
     usage: Usage = Usage()
+    troubles: tuple[Trouble, ...] = ()
 
 
 class ChildSnapshot(NamedTuple):

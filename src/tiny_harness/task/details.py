@@ -8,6 +8,7 @@ from tiny_harness.task.model_calls import ModelCall
 from tiny_harness.task.task import Task
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import JsonObject, Usage
+from tiny_harness.task.troubles import troubles_of
 
 TASK_KEY = "tiny-harness/task"
 TIMELINE_KEY = "tiny-harness/timeline"
@@ -20,6 +21,7 @@ _RECENT_CALLS = 25
 def details(task: Task, first_call: int = 0) -> JsonObject:
     calls = [task.calls[number] for number in range(first_call, task.call_count)]
     reporters: list[JsonObject] = [{"id": task.reporter, "role": "reporter"}] if task.reporter else []
+    troubles: JsonObject = {"outcomes": [*found]} if (found := troubles_of(task)) else {}
     return {
         TASK_KEY: {
             "goal": task.goal,
@@ -29,6 +31,7 @@ def details(task: Task, first_call: int = 0) -> JsonObject:
             "tool_calls": [{"name": c.tool, "outcome": c.entry.outcome} for c in calls if c.entry.outcome],
             "usage": _describe_usage(task.usage),
             "own_usage": _describe_usage(task.own_usage),
+            **troubles,
         },
         TIMELINE_KEY: TIMELINE.dump_python([call.entry for call in calls], exclude_none=True),
         MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls],

@@ -28,7 +28,7 @@ from tiny_harness.task.model_calls import MAX_KEPT, ModelCall
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
-from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Usage, UserMessage
+from tiny_harness.task.transcript import Entry, JsonObject, Outcome, Trouble, Usage, UserMessage
 from tiny_harness.task.waiting import Waiting, moment
 from tiny_harness.telemetry.spans import TraceIds
 
@@ -81,6 +81,11 @@ class Task(BaseModel):
     """Shared by the tasks that one step of a parent delegated together. They do not read each other."""
     due_at: float | None = None
     """If a schedule made it: the time of that firing."""
+    retry_of: str | None = None
+    retried_as: str | None = None
+    """The ids of the failed task that an operator made this one from, and of the one made from this."""
+    earlier_tries: tuple[str, ...] = ()
+    """The tasks that have worked on the same request. Their finished calls are not made again."""
     goal: str = ""
     created_at: float = Field(default_factory=time.time)
     status: Status = Field(default_factory=lambda: Status(0, time.time(), State.SUBMITTED))
@@ -120,6 +125,9 @@ class Task(BaseModel):
     """The number of the first call of the last step that made any."""
     earlier_usage: Usage = Usage()
     """Of the children of the calls before that one."""
+    troubles: list[Trouble] = Field(default_factory=list[Trouble])
+    unknown_calls: list[int] = Field(default_factory=list[int])
+    """Those with an unsettled outcome, of their own or below them. Unlike other troubles, that can pass."""
 
     # The store changes these without loading the task, so they are columns and not part of its body.
     version: int = Field(default=1, exclude=True)
@@ -141,6 +149,8 @@ class Task(BaseModel):
     new_entries: dict[int, Entry] = Field(default_factory=dict[int, Entry], exclude=True)
     """By position."""
     new_files: list[Attachment] = Field(default_factory=list[Attachment], exclude=True)
+    new_changes: list[AuditEntry] = Field(default_factory=list[AuditEntry], exclude=True)
+    """What an operator has done to the whole task."""
 
     @property
     def state(self) -> State:
@@ -180,7 +190,8 @@ class Task(BaseModel):
     @property
     def new_audit(self) -> list[AuditEntry]:
         whose = {"agent": self.agent, "task_id": self.id, "user": self.user_id or None}
-        return [entry.model_copy(update=whose) for call in self.calls.values() for entry in call.new_audit]
+        of_calls = (entry for call in self.calls.values() for entry in call.new_audit)
+        return [entry.model_copy(update=whose) for entry in (*self.new_changes, *of_calls)]
 
     @property
     def usage(self) -> Usage:

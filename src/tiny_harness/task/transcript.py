@@ -1,5 +1,6 @@
 """What a model reads and writes, in no provider's format. It is stored: add fields, never rename."""
 
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Annotated, Literal
 
@@ -10,6 +11,8 @@ from tiny_harness.task.files import Attachment
 
 JsonObject = dict[str, JsonValue]
 Outcome = Literal["ok", "error", "denied", "unknown"]
+Trouble = Literal["unknown", "failed", "error", "denied"]
+"""What went wrong in a task or below it: a task failed, or a call had that outcome."""
 
 COST_DIGITS = 9
 """Dollars are rounded to billionths, so that sums of floats compare as people expect."""
@@ -136,3 +139,13 @@ class Summary:
 
 
 Entry = Annotated[UserMessage | Reply | ToolResult | Summary, Field(discriminator="kind")]
+
+
+def calls_made(entries: Mapping[int, Entry]) -> list[tuple[ToolCall, ToolResult | None]]:
+    """Of a task's whole transcript, by position. A call's number is its index here."""
+    return [
+        (call, result if isinstance(result := entries.get(place), ToolResult) else None)
+        for position, entry in entries.items()
+        if isinstance(entry, Reply)
+        for place, call in enumerate(entry.calls, position + 1)
+    ]

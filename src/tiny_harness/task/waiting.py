@@ -9,6 +9,7 @@ from pydantic import AfterValidator, AwareDatetime
 from pydantic.dataclasses import dataclass
 
 MAX_NOTE = 200
+TIME_NOW = "It is now"
 _LONG_SECONDS = 60
 _WORDING = {
     "approval": "This waits for an approver's decision{note}{latest}. It then goes on by itself.",
@@ -49,4 +50,4 @@ def moment(seconds: float) -> datetime:
 
 def time_now() -> str:
     """As a model is told it."""
-    return f"It is now {datetime.now(UTC):%A, %Y-%m-%dT%H:%M:%SZ}."
+    return f"{TIME_NOW} {datetime.now(UTC):%A, %Y-%m-%dT%H:%M:%SZ}."

@@ -164,16 +164,15 @@ class Tracing:
         *,
         event: str,
         task_id: str,
-        tool: str,
+        tool: str | None,
         approval_id: str | None,
         by: str | None,
         arguments: Callable[[], str],
     ) -> None:
         """An entry of the audit record, as a span of no length. The task's own is not open to take it."""
-        about = {names.AUDIT_EVENT: event, names.TASK_ID: task_id, names.TOOL_NAME: tool}
-        known = {
-            key: value for key, value in ((names.APPROVAL_ID, approval_id), (names.APPROVAL_BY, by)) if value
-        }
+        about = {names.AUDIT_EVENT: event, names.TASK_ID: task_id}
+        optional = {names.TOOL_NAME: tool, names.APPROVAL_ID: approval_id, names.APPROVAL_BY: by}
+        known = {key: value for key, value in optional.items() if value}
         span = current_tracer().start_span(
             f"audit {event}", as_parent(ids), attributes=self._agent | about | known
         )

@@ -45,7 +45,7 @@ class Identity:
 
     async def of(self, request: Request, body: Body) -> Participant | None:
         if self._resolver is None:
-            return self._from_headers(request)
+            return from_headers(self._server, request)
         try:
             with anyio.fail_after(_RESOLVER_SECONDS):
                 found = await self._threads.run(partial(self._resolver, Request(request.scope, body.replay)))
@@ -59,17 +59,17 @@ class Identity:
             log.exception("the participant resolver raised")
             raise Refusal(500, "Internal error") from None
 
-    def _from_headers(self, request: Request) -> Participant | None:
-        server = self._server
-        if not (name := request.headers.get(server.participant_header, "").strip()):
-            return Participant(server.default_participant) if server.default_participant else None
-        lines = request.headers.getlist(server.roles_header) if server.roles_header else ()
-        roles = [role.strip() for line in lines for role in line.split(",") if role.strip()]
-        try:
-            return Participant(name, roles)
-        except ValidationError:
-            also = f", and {server.roles_header} at most {MAX_ROLES} such names" if roles else ""
-            raise Refusal(
-                400,
-                f"{server.participant_header} must be at most {MAX_ID_LENGTH} printable characters{also}.",
-            ) from None
+
+def from_headers(server: ServerSettings, request: Request) -> Participant | None:
+    if not (name := request.headers.get(server.participant_header, "").strip()):
+        return Participant(server.default_participant) if server.default_participant else None
+    lines = request.headers.getlist(server.roles_header) if server.roles_header else ()
+    roles = [role.strip() for line in lines for role in line.split(",") if role.strip()]
+    try:
+        return Participant(name, roles)
+    except ValidationError:
+        also = f", and {server.roles_header} at most {MAX_ROLES} such names" if roles else ""
+        raise Refusal(
+            400,
+            f"{server.participant_header} must be at most {MAX_ID_LENGTH} printable characters{also}.",
+        ) from None

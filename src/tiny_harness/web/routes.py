@@ -1,6 +1,6 @@
 """An agent's routes. Each carries its own gate, so a list of them behaves the same wherever it is put."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -25,7 +25,7 @@ from tiny_harness.web.gate import Endpoint, ErrorForm, Gate
 from tiny_harness.web.identity import Resolver
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.protocols import protocols_of
-from tiny_harness.web.state import CONTEXT, AgentState
+from tiny_harness.web.state import CONTEXT, SPAN, AgentState, Span
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,8 @@ def agent_routes(
         Route("/tasks/{id}/files/{file}", download),
         Route("/callbacks/{call}/{token}", callback, methods=["POST"]),
     ]
+    if settings.server.operators:
+        routes += _operator_routes()
     if options.monitor:
         routes.append(Route("/_monitor", _monitor))
     if options.push:
@@ -83,7 +85,7 @@ def agent_routes(
     gate = Gate(settings, agent, resolver, limits=options.limits)
     origins = settings.server.cors_origins if options.cors else ()
 
-    def guarded(route: Route, error: ErrorForm = lambda refusal: refusal.response) -> Route:
+    def guarded(route: Route, error: ErrorForm = _plain_error) -> Route:
         app: ASGIApp = _Gated(gate, route.endpoint, error, is_callback=route.endpoint is callback)
         methods = [*(route.methods or ())]
         if origins:
@@ -99,6 +101,44 @@ def agent_routes(
 
     others = [guarded(route, each.error) for each in protocols_of(settings) for route in each.routes]
     return [*map(guarded, routes), *others]
+
+
+@dataclass(frozen=True)
+class _Spanning:
+    """An ASGI app. The request passes the gate of any one agent that runs, for its limits."""
+
+    gates: Sequence[tuple[Gate, Callable[[], AgentState | None]]]
+    span: Span
+    endpoint: Endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gate = next((gate for gate, running in self.gates if running()), self.gates[0][0])
+        scope = {**scope, SPAN: self.span}
+        await gate.serve(self.endpoint, _plain_error, scope, receive, send, is_callback=False)
+
+
+def spanning_routes(
+    agents: Sequence[tuple[Settings, Callable[[], AgentState | None]]], resolver: Resolver | None
+) -> list[Route]:
+    """The operator's routes, for several agents at once."""
+    gates = [
+        (Gate(s, running, resolver, limits=True), running) for s, running in agents if s.server.operators
+    ]
+    span = Span(agents, has_resolver=resolver is not None)
+    return [
+        Route(route.path, _Spanning(gates, span, route.endpoint), methods=route.methods, name=route.name)
+        for route in (_operator_routes() if gates else ())
+    ]
+
+
+def _operator_routes() -> list[Route]:
+    from tiny_harness.web.operator.routes import routes
+
+    return routes()
+
+
+def _plain_error(refusal: Refusal) -> Response:
+    return refusal.response
 
 
 def _agent(request: Request) -> AgentState:

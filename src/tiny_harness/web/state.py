@@ -1,13 +1,13 @@
 """What a request needs of a running agent."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from a2a.types import AgentCard
 
 from tiny_harness.config import Settings
-from tiny_harness.durable.temporal import Temporal
+from tiny_harness.durable.dispatcher import Dispatcher
 from tiny_harness.store.store import Store
 from tiny_harness.task.people import Participant
 from tiny_harness.task_service import TaskService
@@ -23,7 +23,7 @@ class AgentState:
     card: AgentCard
     tasks: TaskService
     store: Store
-    temporal: Temporal
+    dispatcher: Dispatcher
     listeners: Listeners
     started_at: float = field(default_factory=time.time)
 
@@ -42,4 +42,13 @@ class RequestContext:
     """The gate answers with this in place of the SDK's error, which could not be a 429."""
 
 
+@dataclass(frozen=True)
+class Span:
+    """The agents that an operator's request is for, if it is for more than the one whose gate it passed."""
+
+    agents: Sequence[tuple[Settings, Callable[[], AgentState | None]]]
+    has_resolver: bool
+
+
 CONTEXT = "tiny_harness.request"
+SPAN = "tiny_harness.span"

@@ -12,7 +12,20 @@ from cyclopts import App, Group, Parameter
 
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
 from tiny_harness.telemetry.redaction import redact
-from tiny_harness_supervisor.cli import approvals, audit, check, contract, init, run, send, tasks, tui
+from tiny_harness_supervisor.cli import (
+    approvals,
+    audit,
+    check,
+    contract,
+    erase,
+    evals,
+    init,
+    run,
+    schedules,
+    send,
+    tasks,
+    tui,
+)
 from tiny_harness_supervisor.cli.terminal import printable
 
 _HELP = """Durable LLM agents from TOML files.
@@ -25,9 +38,9 @@ tiny-harness send http://127.0.0.1:8080/agents/ID "What can you do?"
 """
 _COMMANDS: dict[str, list[App | Callable[..., object]]] = {
     "Run agents": [run.supervise, run.serve, run.worker],
-    "Write agents": [init.init, check.check, contract.contract],
+    "Write agents": [init.init, check.check, contract.contract, evals.evals],
     "Talk to agents": [send.send, tui.tui],
-    "Operate": [tasks.tasks, approvals.approvals, audit.audit, tasks.schedules],
+    "Operate": [tasks.tasks, approvals.approvals, audit.audit, erase.erase, schedules.schedules],
 }
 
 

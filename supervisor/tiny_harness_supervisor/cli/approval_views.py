@@ -23,8 +23,9 @@ def print_audit_entry(entry: AuditEntry) -> None:
     found = {True: "It happened", False: "It did not happen", None: None}[entry.happened]
     fields = {
         "At": _time(entry.at),
-        "Call": _call(entry.tool, entry.arguments),
-        "Found": found and f"{found}, says the {'operator' if entry.via == 'command' else entry.via}.",
+        "Call": entry.tool and _call(entry.tool, entry.arguments),
+        "Found": found
+        and f"{found}, says the {'operator' if entry.via in ('command', 'route') else entry.via}.",
         "Text": entry.text,
     }
     print("\n" + _block(f"audit: {entry.event}{by}", fields))

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from tiny_harness.errors import ConfigError, HarnessError
+from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
-from tiny_harness_supervisor.cli.tasks import AsJson, Target
-from tiny_harness_supervisor.cli.terminal import printable
+from tiny_harness_supervisor.cli.target import Target
+from tiny_harness_supervisor.cli.terminal import print_json, printable
 
 approvals = App(
     name="approvals",
@@ -27,17 +27,14 @@ Reason = Annotated[str | None, Parameter(help="Your reason, for the record.", al
 
 
 @approvals.command(name="list", sort_key=0)
-async def list_(*, target: Target, as_json: AsJson = False) -> None:
+async def list_(*, target: Target, as_json: flags.AsJson = False) -> None:
     """List the open requests of all approvers, the oldest first."""
-    from tiny_harness.operations import list_approvals
+    from tiny_harness.operations.approvals import list_approvals
     from tiny_harness_supervisor.cli.approval_views import print_approvals
 
-    found = [approval for settings in target.stored_agents() for approval in await list_approvals(settings)]
-    found.sort(key=lambda approval: approval.asked_at)
-    if as_json:
-        print(json.dumps([approval.model_dump(mode="json") for approval in found], indent=2))
-    else:
-        print_approvals(found)
+    async with target.fleet() as fleet:
+        (print_json if as_json else print_approvals)(await list_approvals(fleet))
+        fleet.require_all()
 
 
 @approvals.command(sort_key=1)
@@ -79,13 +76,12 @@ async def _decide(
 ) -> None:
     from pydantic import TypeAdapter, ValidationError
 
-    from tiny_harness.operations import decide_approval
+    from tiny_harness.operations.approvals import decide_approval
     from tiny_harness.task.approvals import MAX_REASON, Decision
-    from tiny_harness.task.people import Participant
     from tiny_harness.task.transcript import JsonObject
 
     flags.checked_id("The request's id", approval_id)
-    by = Participant(flags.operator(participant))
+    by = flags.operator(participant).participant
     try:
         edited = None if arguments is None else TypeAdapter(JsonObject).validate_json(arguments)
         json.dumps(edited, allow_nan=False)
@@ -98,8 +94,6 @@ async def _decide(
         decision = Decision(approved=approved, arguments=edited, text=text)
     except ValidationError:
         raise ConfigError(f"--text must be UTF-8 text of at most {MAX_REASON} characters.") from None
-    for settings in target.stored_agents():
-        if await decide_approval(settings, approval_id, decision, by):
-            print(printable(f"{'Approved' if approved else 'Denied'} {approval_id} as {by.id}."))
-            return
-    raise HarnessError(f"There is no request {approval_id}. `approvals list` shows the open ones.")
+    async with target.fleet() as fleet:
+        await decide_approval(fleet, approval_id, decision, by)
+    print(printable(f"{'Approved' if approved else 'Denied'} {approval_id} as {by.id}."))

@@ -5,9 +5,8 @@ import time
 from contextlib import ExitStack, aclosing
 from typing import TYPE_CHECKING
 
-from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
-from tiny_harness_supervisor.cli.tasks import Target
+from tiny_harness_supervisor.cli.target import Target
 
 if TYPE_CHECKING:
     from anyio.abc import ObjectReceiveStream, ObjectSendStream
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 
 async def audit(*, target: Target, since: str | None = None, user: str | None = None) -> None:
-    """Print each request, decision and settlement as JSON lines, the oldest first.
+    """Print each request, decision and change by an operator as JSON lines, the oldest first.
 
     ```
     tiny-harness audit --config agents/ --since 1d --user alice
@@ -32,10 +31,10 @@ async def audit(*, target: Target, since: str | None = None, user: str | None = 
     """
     import anyio
 
-    from tiny_harness.operations import audit_entries
+    from tiny_harness.operations.approvals import audit_entries
     from tiny_harness.task.audit import AuditEntry
 
-    start = 0 if since is None else time.time() - _seconds(since)
+    start = 0 if since is None else time.time() - (flags.seconds("--since", since) or 0)
     user = None if user is None else flags.checked_id("--user", user)
 
     # Each store is read by its own task, so that they can close in any order.
@@ -63,14 +62,3 @@ async def _print_merged(streams: "list[ObjectReceiveStream[AuditEntry]]") -> Non
         print(json.dumps(heads.pop(oldest).model_dump(mode="json")))
         if entry := await anext(oldest, None):
             heads[oldest] = entry
-
-
-def _seconds(since: str) -> float:
-    from pydantic import TypeAdapter, ValidationError
-
-    from tiny_harness.config.values import Seconds
-
-    try:
-        return TypeAdapter[float](Seconds).validate_python(since)
-    except ValidationError:
-        raise ConfigError("--since must be a duration such as 30m, 12h or 7d, and at most 3650d.") from None

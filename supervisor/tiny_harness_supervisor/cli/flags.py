@@ -12,6 +12,7 @@ from tiny_harness.config.addresses import split_bind
 from tiny_harness.errors import ConfigError
 
 if TYPE_CHECKING:
+    from tiny_harness.operations import fleet
     from tiny_harness.web.identity import Resolver
 
 Files = Annotated[Path, Parameter(name="FILE", help="Agent files. A folder stands for its TOML files.")]
@@ -29,6 +30,8 @@ Participant = Annotated[
     ),
 ]
 Operator = Annotated[str | None, Parameter(help="Who you are, for the record. By default your login name.")]
+AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
+TaskId = Annotated[str, Parameter(name="ID", help="The task's id.")]
 LogFormat = Annotated[
     Literal["json", "text"] | None, Parameter(help="By default text on a terminal, else json.")
 ]
@@ -78,11 +81,26 @@ def checked_id(flag: str, value: str) -> str:
     return value
 
 
-def operator(participant: str | None) -> str:
+def operator(participant: str | None) -> "fleet.Operator":
+    from tiny_harness.operations import fleet
+    from tiny_harness.task import people
+
     try:
-        return checked_id("--participant", getpass.getuser() if participant is None else participant)
+        name = getpass.getuser() if participant is None else participant
     except (KeyError, OSError):  # A container may run under a user id that has no name.
-        raise ConfigError("You have no login name. Say who you are with --participant.") from None
+        name = f"uid:{os.getuid()}"
+    return fleet.Operator(people.Participant(checked_id("--participant", name)), "command")
+
+
+def seconds(flag: str, duration: str | None) -> float | None:
+    from pydantic import TypeAdapter, ValidationError
+
+    from tiny_harness.config.values import Seconds
+
+    try:
+        return None if duration is None else TypeAdapter[float](Seconds).validate_python(duration)
+    except ValidationError:
+        raise ConfigError(f"{flag} must be a duration such as 30m, 12h or 7d, and at most 3650d.") from None
 
 
 def resolver(name: str) -> "Resolver":

@@ -1,128 +1,132 @@
-"""The operator's commands. They go to the store and to Temporal, so they work while the service runs."""
+"""`tiny-harness tasks`. It goes to the stores and to Temporal, so it works while the service runs."""
 
-import json
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
 from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
-from tiny_harness_supervisor.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from tiny_harness.config import Settings
+from tiny_harness_supervisor.cli.target import Target
+from tiny_harness_supervisor.cli.terminal import print_json, printable
 
 tasks = App(
     name="tasks",
-    help="""List, show, cancel, settle or purge an agent's tasks.
+    help="""Find, follow, cancel, retry, settle or purge the agents' tasks.
 
 ```
-tiny-harness tasks list --config ledger.toml --state failed
-tiny-harness tasks show ID --config agents/ --agent ledger --json
-tiny-harness tasks settle ID 2 --config ledger.toml --happened
-```
-""",
-)
-schedules = App(
-    name="schedules",
-    help="""List, run or delete an agent's schedules.
-
-```
-tiny-harness schedules list --config ledger.toml
-tiny-harness schedules run nightly --config ledger.toml
-tiny-harness schedules delete --config ledger.toml
+tiny-harness tasks list --config agents/ --outcome unknown --since 1d
+tiny-harness tasks show ID --config agents/ --tree
+tiny-harness tasks settle ID 2 --config agents/ --happened
 ```
 """,
 )
 
-State = Literal["submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled"]
-AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
-TaskId = Annotated[str, Parameter(name="ID", help="The task's id.")]
-ScheduleId = Annotated[str, Parameter(name="ID", help="The schedule's id.")]
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Target:
-    config: Annotated[Path, Parameter(help="The agent's file, or a folder of agent files.")]
-    agent: Annotated[str | None, Parameter(help="The agent's id, when --config is a folder.")] = None
-    state_dir: flags.StateDir = None
-
-    def settings(self) -> "Settings":
-        return self._chosen(several=False)[0]
-
-    def stored_agents(self) -> list["Settings"]:
-        """Without --agent, all that have a store. If none has, the command says so when it opens one."""
-        chosen = self._chosen(several=True)
-        return [each for each in chosen if each.store.url_env or each.sqlite_path.exists()] or chosen[:1]
-
-    def _chosen(self, *, several: bool) -> list["Settings"]:
-        from tiny_harness.config import Settings
-        from tiny_harness.telemetry.redaction import add_secrets
-        from tiny_harness_supervisor.plan import load_for_operator
-
-        overrides = flags.overrides(self.state_dir)
-        if self.config.is_dir():
-            agents = load_for_operator(self.config, overrides)
-        else:
-            agents = [Settings.load(self.config, overrides=overrides, require_secrets=False)]
-        chosen = [settings for settings in agents if self.agent in (None, settings.agent.id)]
-        if not chosen or (len(chosen) > 1 and not several):
-            ids = ", ".join(settings.agent.id for settings in agents)
-            raise ConfigError(f"Say which agent of {self.config} with --agent. It has: {ids}.")
-        add_secrets(secret for settings in chosen for secret in settings.secrets())
-        return chosen
+StateName = Literal[
+    "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"
+]
 
 
 @tasks.command(name="list", sort_key=0)
 async def list_(
     *,
     target: Target,
-    state: State | None = None,
+    user: str | None = None,
+    state: StateName | None = None,
+    outcome: Literal["unknown", "failed", "error", "denied"] | None = None,
+    waiting: Literal["question", "approval", "time", "callback"] | None = None,
+    since: str | None = None,
+    older_than: str | None = None,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1_000_000))] = 50,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
-    """List the tasks of all participants, the latest first.
+    """List the tasks of all participants, the last changed first.
 
     Parameters
     ----------
+    user
+        Only tasks that work for this user.
     state
         Only tasks in this state.
+    outcome
+        Only tasks in or below which a task failed, or a call ended so.
+    waiting
+        Only tasks that wait for this.
+    since
+        Only tasks that changed in this last stretch of time, such as 30m, 12h or 7d.
+    older_than
+        Only tasks that have not changed for this long.
     limit
         The most tasks to list.
     """
-    from tiny_harness.operations import list_tasks
-    from tiny_harness_supervisor.cli.task_views import print_task_table
+    from tiny_harness.operations.find import find_tasks
+    from tiny_harness.store.search import Wanted
+    from tiny_harness.task.states import State
+    from tiny_harness_supervisor.cli.tables import print_task_table
 
-    wanted = state and state.upper().replace("-", "_")
-    rows = await list_tasks(target.settings(), state=wanted, limit=limit)
-    _print_json(rows) if as_json else print_task_table(rows)
+    wanted = Wanted(
+        None if user is None else flags.checked_id("--user", user),
+        state and State(state.upper().replace("-", "_")),
+        outcome,
+        waiting,
+        flags.seconds("--since", since),
+        flags.seconds("--older-than", older_than),
+    )
+    async with target.fleet() as fleet:
+        page = await find_tasks(fleet, wanted, limit)
+        is_wide = len(fleet.chosen) > 1 or wanted != Wanted(state=wanted.state)
+        print_json(page.tasks) if as_json else print_task_table(page, is_wide=is_wide)
+        fleet.require_all()
 
 
 @tasks.command(sort_key=1)
-async def show(task_id: TaskId, /, *, target: Target, as_json: AsJson = False) -> None:
-    """Show a task with its whole transcript and its audit entries."""
-    from tiny_harness.operations import show_task
-    from tiny_harness_supervisor.cli.task_views import print_task
+async def show(
+    task_id: flags.TaskId, /, *, target: Target, tree: bool = False, as_json: flags.AsJson = False
+) -> None:
+    """Show a task with its whole transcript and its audit entries.
 
-    shown = await show_task(target.settings(), task_id)
-    _print_json(shown) if as_json else print_task(shown)
+    Parameters
+    ----------
+    tree
+        Show its whole chain, from the top, with each sub-task under the call that made it.
+    """
+    from tiny_harness.operations.show import show_task
+    from tiny_harness_supervisor.cli.task_views import print_task, print_tree
+
+    async with target.fleet() as fleet:
+        shown = await show_task(fleet, task_id, tree=tree)
+    (print_json if as_json else print_tree if tree else print_task)(shown)
 
 
 @tasks.command(sort_key=2)
-async def cancel(task_id: TaskId, /, *, target: Target) -> None:
+async def cancel(task_id: flags.TaskId, /, *, target: Target, participant: flags.Operator = None) -> None:
     """Cancel a task and what it has delegated."""
-    from tiny_harness.operations import cancel_task
+    from tiny_harness.operations.changes import cancel_task
 
-    await cancel_task(target.settings(), task_id)
+    async with target.fleet() as fleet:
+        await cancel_task(await fleet.locate(task_id), flags.operator(participant))
     print(printable(f"Canceled {task_id}."))
 
 
 @tasks.command(sort_key=3)
+async def retry(
+    task_id: flags.TaskId,
+    /,
+    *,
+    target: Target,
+    participant: flags.Operator = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Start a task that goes on from a failed one and repeats no finished call, and print its id."""
+    from tiny_harness.operations.changes import retry_task
+
+    async with target.fleet() as fleet:
+        task = await retry_task(await fleet.locate(task_id), flags.operator(participant))
+    print_json(task) if as_json else print(task.id)
+
+
+@tasks.command(sort_key=4)
 async def settle(
-    task_id: TaskId,
+    task_id: flags.TaskId,
     call: Annotated[str, Parameter(name="CALL", help="The call's number, from `tasks show`.")],
     /,
     *,
@@ -143,59 +147,21 @@ async def settle(
     result
         What the model is to be told besides, such as the payment's number.
     """
-    from tiny_harness.operations import settle_call
-    from tiny_harness.task.people import Participant
+    from tiny_harness.operations.changes import settle_call
 
     if happened == did_not_happen:
         raise ConfigError("Give either --happened or --did-not-happen.")
-    by = Participant(flags.operator(participant))
-    await settle_call(target.settings(), task_id, call, by, happened=happened, result=result)
+    by = flags.operator(participant)
+    async with target.fleet() as fleet:
+        await settle_call(fleet, await fleet.locate(task_id), call, by, happened=happened, result=result)
     print(printable(f"Settled call {call} of {task_id}: it {'happened' if happened else 'did not happen'}."))
 
 
-@tasks.command(sort_key=4)
-async def purge(task_id: TaskId, /, *, target: Target) -> None:
+@tasks.command(sort_key=5)
+async def purge(task_id: flags.TaskId, /, *, target: Target, participant: flags.Operator = None) -> None:
     """Delete a task and all of its content."""
-    from tiny_harness.operations import purge_task
+    from tiny_harness.operations.changes import purge_task
 
-    await purge_task(target.settings(), task_id)
+    async with target.fleet() as fleet:
+        await purge_task(await fleet.locate(task_id), flags.operator(participant))
     print(printable(f"Purged {task_id}."))
-
-
-@schedules.command(name="list", sort_key=0)
-async def list_schedules(*, target: Target, as_json: AsJson = False) -> None:
-    """List the schedules in the agent's file, each with its next and last run."""
-    from tiny_harness import operations
-    from tiny_harness_supervisor.cli.task_views import print_schedule_table
-
-    rows = await operations.list_schedules(target.settings())
-    _print_json(rows) if as_json else print_schedule_table(rows)
-
-
-@schedules.command(sort_key=1)
-async def run(schedule_id: ScheduleId, /, *, target: Target) -> None:
-    """Start a schedule's task now, unless its last one is unfinished, and print the task's id."""
-    from tiny_harness.operations import run_schedule
-
-    print(await run_schedule(target.settings(), schedule_id))
-
-
-@schedules.command(sort_key=2)
-async def delete(*, target: Target) -> None:
-    """Delete all the schedules of an agent that you have retired. Starting the agent makes them again."""
-    from tiny_harness.durable.temporal import HEARTBEAT
-    from tiny_harness.operations import delete_schedule
-
-    settings = target.settings()
-    deleted = await delete_schedule(settings)
-    if HEARTBEAT in deleted:
-        print(f"Deleted the heartbeat schedule of {settings.agent.id}.")
-    else:
-        print(f"{settings.agent.id} has no heartbeat schedule.")
-    for name in deleted:
-        if name != HEARTBEAT:
-            print(printable(f"Deleted the schedule {name.rpartition('/')[2]} of {settings.agent.id}."))
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))  # Escapes all but ASCII, so no control character gets through.

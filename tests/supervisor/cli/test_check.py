@@ -79,6 +79,8 @@ LASTS_A_DAY, ENDS_IN_AN_HOUR = rule(more='expires = "1d"'), '[budget]\ndeadline 
         (ASKS, ROLES + 'trusted_agents = ["role:agent"]', "trusted_agents in till.toml", False),
         (ASKS, TRUSTS + 'callers = ["alice"]', 'Add "desk" to [server] callers in till.toml', True),
         (ASKS, ROLES + TRUSTS + 'callers = ["role:agent"]', "callers in till.toml", False),
+        ("", 'operators = ["*"]', "any caller can read and erase", True),
+        ("", 'operators = ["guest"]\ndefault_participant = "guest"', "no caller can read and erase", False),
         (ASKS, 'trusted_agents = ["*"]', "any caller can act as any user", True),
         (UNTOLD, TRUSTS + REFUND_TOOL + BY_SAM, "own request in till.toml. Remove share_user.", True),
         (UNTOLD, BINDS, 'every customer. Remove share_user, and add "desk"', True),

@@ -19,6 +19,7 @@ from tiny_harness.telemetry.logs import get_logger
 logger = get_logger(__name__)
 
 _MAX_PROBLEMS = 5
+CORRECT_THEM = "The tool did not run. Correct the arguments and call it again"
 
 
 def parse_arguments(text: str, schema: JsonObject) -> JsonObject:
@@ -62,7 +63,7 @@ def invalid_arguments(problems: list[str]) -> ToolError:
     # A problem quotes the value, which may be huge, between its place and its cause.
     short = [each if len(each) <= 300 else f"{each[:100]} … {each[-200:]}" for each in problems]
     listed = "; ".join(short[:_MAX_PROBLEMS])
-    return ToolError(f"The tool did not run. Correct the arguments and call it again: {listed}")
+    return ToolError(f"{CORRECT_THEM}: {listed}")
 
 
 def schema_problems(arguments: JsonObject, schema: JsonObject) -> list[str]:

@@ -27,6 +27,14 @@ def as_untrusted(text: str, max_bytes: int) -> str:
     return _OPEN + _TAG.sub(r"<\\", capped(text, max_bytes)) + _CLOSE
 
 
+def split_untrusted(text: str) -> tuple[str, str | None]:
+    """What we added to a result, and the result itself if there is one."""
+    start, end = text.find(_OPEN), text.find(_CLOSE) + len(_CLOSE)
+    if not 0 <= start < end - len(_CLOSE):
+        return text, None
+    return (text[:start] + text[end:]).strip(), from_untrusted(text[start:end])
+
+
 def from_untrusted(text: str) -> str:
     """What a tool or a peer returned, without the tags around it. For models written in Python."""
     if not (text.startswith(_OPEN) and text.endswith(_CLOSE)):

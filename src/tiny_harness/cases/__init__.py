@@ -1,0 +1,1 @@
+"""Recorded cases: what they hold, and how a run is held against one. Nothing here runs an agent."""

@@ -1,0 +1,81 @@
+"""A task as a person would read and edit it: what was said, which calls were made, and what came back."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+
+from tiny_harness.task.people import Participant
+from tiny_harness.task.transcript import JsonObject, Outcome
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True)
+
+
+class CaseFile(_Part):
+    path: str | None = None
+    """From the case's folder."""
+    url: str | None = None
+    name: str = ""
+    media_type: str = ""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.path is None) == (self.url is None):
+            raise ValueError("needs either a path or a url")
+        return self
+
+
+class CaseCall(_Part):
+    tool: str
+    arguments: JsonObject | None = None
+    """If given, the call must have exactly these."""
+    facts: list[str] = []
+    """What its arguments must mention."""
+    recorded: str = ""
+    """Its wording, where that is not compared."""
+    optional: bool = False
+    outcome: Outcome = "ok"
+    note: str = ""
+    """What the agent itself told the model, before the result."""
+    result: str | None = None
+    files: list[CaseFile] = []
+
+
+class Step(_Part):
+    user: str | None = None
+    files: list[CaseFile] = []
+    agent: str | None = None
+    calls: list[CaseCall] = []
+    """They may be made in any order, after those of the steps before."""
+
+    @model_validator(mode="after")
+    def _has_one_speaker(self) -> Self:
+        if (self.user is not None or bool(self.files)) == (self.agent is not None or bool(self.calls)):
+            raise ValueError('needs either "user" or "calls"')
+        return self
+
+
+class Answer(_Part):
+    state: Literal["COMPLETED", "FAILED"] = "COMPLETED"
+    facts: list[str] = []
+    data: JsonValue = None
+    """A typed answer must have at least these fields, with these values."""
+    recorded: str = ""
+
+
+class Case(_Part):
+    agent: str
+    config: str | None = None
+    """The agent's file, from the case's folder."""
+    user: Participant | None = None
+    earlier: list[Step] = []
+    """The conversation before the task. It is shown to the model, and not compared."""
+    steps: list[Step]
+    answer: Answer = Answer()
+
+    @model_validator(mode="after")
+    def _begins_with_user(self) -> Self:
+        if not self.steps or not ((self.steps[0].user or "").strip() or self.steps[0].files):
+            raise ValueError('the first of its steps must be what the "user" says')
+        return self

@@ -1,0 +1,1 @@
+"""What an operator does, for the commands and the routes alike."""

@@ -1,0 +1,1 @@
+"""Playing recorded cases against today's instructions and model."""

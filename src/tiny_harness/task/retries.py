@@ -1,0 +1,68 @@
+"""A new task that goes on from where a failed one stopped."""
+
+from collections.abc import Iterable
+from uuid import uuid4
+
+from tiny_harness.task.budget import Budget
+from tiny_harness.task.events import MessageReceived
+from tiny_harness.task.progress import GO_ON, WRONG_SHAPE
+from tiny_harness.task.states import State
+from tiny_harness.task.task import Task
+from tiny_harness.task.transcript import Entry, JsonObject, UserMessage
+from tiny_harness.task.waiting import TIME_NOW
+from tiny_harness.telemetry.spans import TraceIds
+
+RETRY = (
+    "[That request failed, and an operator has started it again. It is repeated below. "
+    "Go on from where it stopped, and do not repeat a call that has finished.]"
+)
+
+
+class CannotRetry(Exception):
+    """The text is for the operator."""
+
+
+def is_from_user(entry: Entry) -> bool:
+    """We speak to the model in the user's role too."""
+    return isinstance(entry, UserMessage) and not entry.text.startswith(
+        (RETRY, GO_ON, WRONG_SHAPE, f"[{TIME_NOW}")
+    )
+
+
+def check_retry(task: Task) -> None:
+    if task.state is not State.FAILED:
+        raise CannotRetry(f"The task {task.id} is {task.state}. Only a failed one can be retried.")
+    if task.retried_as:
+        raise CannotRetry(f"The task {task.id} has been retried already, as {task.retried_as}.")
+    if task.open_calls:
+        raise CannotRetry(f"The task {task.id} is still canceling or checking its calls. Try again soon.")
+
+
+def successor(
+    failed: Task, transcript: Iterable[Entry], budget: Budget, trace: TraceIds, *, tells_time: bool
+) -> Task:
+    """The user's words come again, since the model may be shown only the calls of a task that failed."""
+    read = [entry for entry in transcript if isinstance(entry, UserMessage) and is_from_user(entry)]
+    unread = [message for message in failed.inbox if is_from_user(message)]
+    task = Task(
+        id=str(uuid4()),
+        agent=failed.agent,
+        reporter=failed.reporter,
+        user=failed.user,
+        context_id=failed.context_id,
+        conversation=failed.conversation,
+        budget=budget,
+        trace=trace,
+        is_follow_up=True,
+        due_at=failed.due_at,
+        retry_of=failed.id,
+        earlier_tries=(*failed.earlier_tries, failed.id),
+        goal=failed.goal,
+        inbox=[*([UserMessage(RETRY)] if read else []), *read, *unread],
+        told_time_at=0 if tells_time else None,
+        plan=failed.plan,
+    )
+    message: JsonObject = {"messageId": task.id, "role": "ROLE_USER", "parts": [{"text": task.goal}]}
+    task.new_events.append(MessageReceived(task.next_seq(), message))
+    task.owe_wake()
+    return task
