@@ -21,13 +21,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiny_harness.config import Settings
-from tiny_harness.harness import Harness
+from tiny_harness.harness import Harness, operator_routes
 from tiny_harness.task.transcript import JsonObject
 from tiny_harness.web.handler import Handler
 from tiny_harness.web.identity import Resolver
 from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
 
-__all__ = ["harness_router"]
+__all__ = ["harness_router", "operator_router"]
 
 _UNDOCUMENTED = ("/ui", "/v1/")  # The console's files, and A2A 0.3.
 
@@ -68,6 +68,15 @@ def harness_router(
                 router.routes.append(Route(route.path, route.app, methods=[method], include_in_schema=False))
             else:
                 _add(router, harness.settings.agent.id, route, method)
+    return router
+
+
+def operator_router(*harnesses: Harness, participant: Resolver | None = None) -> APIRouter:
+    """`operator_routes` behind the host's dependencies, which FastAPI does not apply to plain routes."""
+    router = APIRouter(tags=["operator"])
+    for route in operator_routes(*harnesses, participant=participant):
+        for method in sorted(route.methods or ()):
+            _add(router, "all", route, method)
     return router
 
 

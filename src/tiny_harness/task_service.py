@@ -3,6 +3,7 @@
 Isolation is enforced here, once: a task that is somebody else's raises UnknownTask, as a missing one does.
 """
 
+import time
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -139,6 +140,7 @@ class TaskService:
             budget=Budget.granted(self._settings.budget, lineage),
             batch=lineage.batch or "",
             earlier_tries=lineage.earlier_tries or (),
+            first_tried_at=None if (age := lineage.seconds_since_first_try) is None else time.time() - age,
             trace=trace,
             due_at=due_at,
             told_time_at=0 if SLEEP.name in self._settings.tools.builtin else None,

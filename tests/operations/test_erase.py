@@ -170,3 +170,31 @@ async def test_the_way_to_a_store_that_is_down_is_kept_for_the_next_run(chain, c
     store.write_bytes(content)
     await cli(*ERASE)
     assert files_with(tmp_path, "zelda", "7070707") == []
+
+
+async def test_a_purged_task_in_the_middle_hides_neither_its_child_nor_its_own_entries(chain, cli, tmp_path):
+    agents = await chain(trusts=False, approve=["pay"])
+    top = await agents.desk.send("pay 7070707", participant="zelda")
+    await agents.desk.send("yes", task_id=top.id, participant="zelda")
+    await cli("tasks", "purge", top.details["sub_tasks"][0]["task_id"])
+
+    assert (await cli(*ERASE, "--json"))["tasks"] == {"desk": 1, "till": 1}
+    assert files_with(tmp_path, "zelda", "7070707") == []
+
+
+async def test_a_sub_task_that_was_out_of_reach_is_erased_by_its_id(chain, cli, tmp_path):
+    agents = await chain(trusts=False)
+    await agents.desk.send("pay 7070707", participant="zelda")
+    bobs = await agents.desk.send("pay 1", participant="bob")
+    (file := tmp_path / "agents/returns.toml").rename(hidden := file.with_suffix(".off"))
+    [left] = (await cli(*ERASE, "--json"))["out_of_reach"]
+    hidden.rename(file)
+
+    await cli(*ERASE, "--task", bobs.id, code=1)
+    assert "works for somebody else" in cli.errors
+    await cli("erase", "--user", "desk", "--yes", code=1)
+    assert "desk is an agent" in cli.errors
+    assert (await cli(*ERASE, "--task", left["task_id"], "--json"))["tasks"] == {"returns": 1, "till": 1}
+    assert files_with(tmp_path, "zelda", "7070707") == []
+    assert (await cli(*ERASE, "--task", left["task_id"], "--json"))["tasks"] == {}
+    assert len(await goals(cli)) == 3

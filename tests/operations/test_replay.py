@@ -1,12 +1,13 @@
 """`eval record`, and replays from the command and from pytest."""
 
 import functools
+import re
 
 import anyio
 import pytest
 
 from tests.support import desk
-from tests.support.models import last_results
+from tests.support.models import Held, last_results
 from tests.support.waiting import reaches
 from tiny_harness import ConfigError, File, ModelError, OutcomeUnknown, Reply, Usage
 from tiny_harness.testing import ScriptedModel, call, cases, replay
@@ -70,15 +71,15 @@ async def test_each_kind_of_difference_is_named_and_a_rewording_is_none(case):
         'It called pay {"order": "A-17", "amount": 895}, and not with {"order": "A-17", "amount": 89.5}.',
         'The answer lacks "89.50", "Harbour Couriers": "A-17 is refunded: $895."',
     ]
-    assert await differences(case, LOOK, PAY, ModelError("No key.")) == [
-        'It ended FAILED and not COMPLETED: "The model call failed: No key."'
-    ]
+    assert await differences(case, LOOK, PAY, ModelError("No key.")) == ["The model call failed: No key."]
 
 
 async def test_repeats_give_a_pass_rate_and_the_cost(case):
     paid = Reply(ANSWER, usage=Usage(1000, 100))
     model = ScriptedModel(*[LOOK, PAY, paid] * 3, PAY, paid)
-    result = await replay(case, {"model": {"price": {"input": 1, "output": 10}}}, model=model, repeat=4)
+    result = await replay(
+        case, {"model": {"price": {"input": 1, "output": 10}}}, model=model, tools=[look, pay], repeat=4
+    )
 
     assert (result.passed, result.pass_rate, result.usage.cost_usd) == (False, 0.75, 0.008)
     assert "3 of 4 runs passed (75%)" in str(result)
@@ -193,8 +194,18 @@ async def test_every_broken_case_is_told_before_any_is_played(cli, tmp_path):
         "agent: desk\nagent: till\n": "agent is given twice",
         "agent: desk\nsteps:\n\t- user: hi\n": "is not valid YAML",
         "agent: !!python/object/apply:os.getcwd []\n": "is not valid YAML",
+        "agent: till\nconfig: desk.toml\nsteps:\n- user: hi\n": "is for till, but its config is desk's",
+        f"agent: desk\nconfig: {'x' * 300}\nsteps:\n- user: hi\n": "xx, which is not there",
+        "agent: desk\nsteps:\n- files:\n  - path: a.png\n": "names the file a.png",
+        "user: {id: a, role: [x]}": "takes id, roles and claims, and not role",
+        "answer: {facts: ['']}": "a fact cannot be empty",
+        "answer: {data: 12E345}": "this number is too large",
+        "answer: {data: !!bool maybe}": "Expecting value",
+        "a0: &a0 [x]\n"
+        + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)): "200,000 values",
         "": "the case: this must be lines of key: value",
     }
+    desk.write_agent(tmp_path, "desk")
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.yaml").write_text(text)
     await cli("eval", "run", tmp_path, code=2)
@@ -202,3 +213,74 @@ async def test_every_broken_case_is_told_before_any_is_played(cli, tmp_path):
     assert [cause for cause in texts.values() if cause not in cli.errors] == []
     with pytest.raises(ConfigError, match="There are no cases"):
         cases(tmp_path / "nowhere")
+
+
+async def test_a_tool_that_is_gone_or_has_changed_is_a_difference_and_a_corrected_slip_is_none(case):
+    def changed(order_id: str, cents: int) -> str:
+        return ""
+
+    changed.__name__ = "pay"
+    for tools, cause in [
+        ([look], "There is no tool named pay."),
+        ([look, changed], "'order_id' is a required"),
+    ]:
+        result = await replay(case, {}, model=ScriptedModel(LOOK, PAY, ANSWER), tools=tools)
+        refusal, skipped = result.differences
+        assert cause in refusal
+        assert skipped.startswith("It did not call pay")
+    assert await differences(case, call("look", order=17), call("nope"), LOOK, PAY, ANSWER) == []
+
+
+async def test_a_slip_in_the_recording_need_not_be_made_again(started, record):
+    slips = [call("nope"), call("look"), Reply(calls=(LOOK,), stop="cut_off")]
+    agent = await started("till", ScriptedModel(*slips, LOOK, PAY, ANSWER), [look, pay])
+    case = await record(await agent.send("Refund A-17."))
+
+    assert (
+        await differences(case, LOOK, PAY, ANSWER) == await differences(case, *slips, LOOK, PAY, ANSWER) == []
+    )
+
+
+async def test_a_failure_is_compared_by_its_cause_and_an_outage_is_not_expected_again(started, record, cli):
+    refusal = Reply("No.", stop="refused")
+    agent = await started("till", ScriptedModel(refusal, ModelError("Down.")))
+    refused, cut_short = await record(await agent.send("Hack.")), await record(await agent.send("Hi."))
+
+    assert "was cut short" in cli.errors
+    assert await differences(refused, refusal) == await differences(cut_short, "Hello.") == []
+    assert "lacks" in (await differences(refused, Reply("Lo", stop="cut_off")))[0]
+    assert await differences(refused, ModelError("No key.")) == ["The model call failed: No key."]
+
+
+async def test_a_fallback_cannot_pass_for_the_model(case, tmp_path):
+    settings = {"fallback": [{"model": {"factory": f"{tmp_path}/agents/brain.py:model"}}]}
+    down = ScriptedModel(ModelError("Down.", retryable=True))
+    result = await replay(case, settings | {"retries": {"default": {"maximum_attempts": 1}}}, model=down)
+
+    assert "The model call failed: Down." in result.differences
+
+
+async def test_a_reply_during_which_the_user_wrote_and_the_time_are_as_they_were(started, record, cli):
+    held, settings = Held("Which order?"), {"builtin": ["sleep"]}
+    live = ScriptedModel(held, LOOK, "Found.")
+    agent = await started("till", live, settings, functions=[look])
+    task = await agent.send("Where is it?", wait=False)
+    await held.entered.wait()
+    await agent.send("A-17", task_id=task.id, wait=False)
+    held.released.set()
+    case = await record(await reaches(agent, task.id, "COMPLETED"))
+    assert "has no facts, so any answer passes" in cli.errors
+
+    await anyio.Path(case).write_text(
+        re.sub(r"It is now \w+", "It is now Then", await anyio.Path(case).read_text())
+    )
+    again = ScriptedModel("Which order?", LOOK, "Found.")
+    assert (await replay(case, {"tools": settings}, model=again, tools=[look])).passed
+    assert [each.text for each in again.requests[-1].messages] == [
+        re.sub(r"It is now \w+", "It is now Then", each.text) for each in live.requests[-1].messages
+    ]
+
+
+async def test_a_models_words_cannot_pass_for_a_line_of_the_report(case):
+    result = await replay(case, {}, model=ScriptedModel(call("x\npass  other.yaml"), "Done."))
+    assert [line[:4] for line in str(result).splitlines() if not line.startswith(" ")] == ["FAIL"]

@@ -124,10 +124,11 @@ async def test_an_unknown_call_is_repeated_only_if_it_did_not_happen(
     assert len(agent.keys) == payments
 
 
-async def test_what_the_customer_has_had_paid_since_is_not_paid_again_unasked(till, retry):
+@pytest.mark.parametrize("same_conversation", [True, False])
+async def test_what_the_customer_has_had_paid_since_is_not_paid_again_unasked(till, retry, same_conversation):
     agent = await till(DOWN, call("pay", amount=5), "Paid.", call("pay", amount=5))
     failed = await agent.send("Pay 5.")
-    await agent.send("Try again.", context_id=failed.context_id)
+    await agent.send("Try again.", context_id=failed.context_id if same_conversation else None)
 
     await retry(agent, failed, "INPUT_REQUIRED")
     assert len(agent.keys) == 1
@@ -221,3 +222,102 @@ async def test_a_retry_while_the_service_is_stopped_runs_at_its_next_start_with_
     new = await cli("tasks", "retry", failed.id, "--json")
 
     assert (await reaches(await started("desk", model), new["id"], "COMPLETED")).text == "Done."
+
+
+async def test_a_payment_from_before_the_request_or_for_another_user_holds_nothing_up(till, retry):
+    pay = call("pay", amount=5)
+    agent = await till(pay, "Paid.", DOWN, pay, "Paid.", pay, report)
+    first = await agent.send("Pay 5.")
+    failed = await agent.send("Pay 5 more.", context_id=first.context_id)
+    await agent.send("Pay 5.", participant="bob")
+
+    assert (await retry(agent, failed)).text == "payment 3"
+
+
+async def test_an_older_task_that_paid_since_counts_too(till, retry):
+    pay = call("pay", amount=5)
+    agent = await till(call("ask_participant", question="Sure?"), DOWN, pay, "Paid.", pay)
+    older = await agent.send("Pay 5.")
+    failed = await agent.send("Pay it now.", context_id=older.context_id)
+    await agent.send("Yes.", task_id=older.id)
+
+    await retry(agent, failed, "INPUT_REQUIRED")
+    assert len(agent.keys) == 1
+
+
+async def test_a_peer_that_no_earlier_try_had_asked_still_knows_of_the_retry(till, started, retry):
+    pay = call("pay", amount=5)
+    paying = await till(pay, "Paid.", pay)
+    turns = [DOWN, call("ask_till", request="Pay 5."), "Paid.", call("ask_till", request="Five, please.")]
+    desk = await started("desk", ScriptedModel(*turns), agents=[{"id": "till"}])
+    failed = await desk.send("Pay 5.")
+    await desk.send("Try again.", context_id=failed.context_id)
+
+    await retry(desk, failed, "INPUT_REQUIRED")
+    assert len(paying.keys) == 1
+
+
+async def test_a_retry_that_takes_another_way_to_the_tool_does_not_pay_unasked(chain, started, retry):
+    agents = await chain(server={"trusted_agents": ["desk", "front", "returns"]})
+    turns = [call("ask_returns", request="pay 5"), DOWN, call("ask_till", request="pay 5")]
+    front = await started("front", ScriptedModel(*turns), agents=[{"id": "returns"}, {"id": "till"}])
+
+    await retry(front, await front.send("Pay 5."), "INPUT_REQUIRED")
+    assert agents.paid == [5]
+
+
+async def test_a_peer_that_completed_over_a_failure_is_asked_again(chain, retry, cli):
+    agents = await chain()
+    agents.down |= {"desk", "till"}
+    failed = await agents.desk.send("pay 5")
+    agents.down.clear()
+
+    assert (await retry(agents.desk, failed)).text == "paid 5"
+    assert agents.paid == [5]
+
+
+async def test_a_reused_result_says_that_it_is_one(till, retry):
+    agent = await till(call("pay", amount=5), DOWN, call("pay", amount=5), "Done.")
+    await retry(agent, await agent.send("Pay 5 twice."))
+
+    assert "This call was not made now" in agent.model.requests[-1].messages[-1].text
+
+
+async def test_a_deferred_request_that_went_out_is_not_placed_again_unasked(till, retry):
+    pay = call("pay", amount=5)
+    agent = await till(pay, DOWN, pay, idempotent=["pay"], deferred={"pay": "100ms"})
+
+    await retry(agent, await agent.send("Pay 5."), "INPUT_REQUIRED")
+    assert len(agent.keys) == 1
+
+
+async def test_a_call_is_known_again_after_its_tool_was_mended(till, started, retry):
+    agent = await till(call("pay", amount=5, note="x"), DOWN)
+    failed = await agent.send("Pay 5.")
+    await agent.stop()
+
+    def pay(amount: float, note: str = "x") -> str:
+        return "paid again"
+
+    mended = await started("till", ScriptedModel(call("pay", amount=5), report), [pay])
+    assert (await retry(mended, failed)).text == "payment 1"
+
+
+@pytest.mark.parametrize("text", ["[It is now broken] Pay.", "[It is now Monday, 2026-10-12T09:00:00Z.]"])
+async def test_a_message_that_looks_like_a_note_of_ours_is_not_lost(till, retry, text):
+    agent = await till(DOWN, lambda request: request.messages[-1].text)
+    assert (await retry(agent, await agent.send(text))).text == text
+
+
+async def test_the_retry_of_a_sub_task_is_in_its_chains_tree(chain, cli):
+    agents = await chain()
+    agents.down.add("till")
+    top = await agents.desk.send("pay 5")
+    agents.down.clear()
+    [child] = await cli("tasks", "list", "--state", "failed", "--json")
+    new = (await cli("tasks", "retry", child["id"])).strip()
+    await reaches(agents.till, new, "COMPLETED", participant="returns")
+
+    tree = await cli("tasks", "show", new, "--tree")
+    assert tree == await cli("tasks", "show", top.id, "--tree")
+    assert f"ok, reused from {child['id']}.0" in tree

@@ -7,10 +7,12 @@ from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+from fastapi import Depends, FastAPI, HTTPException, Request
 from starlette.applications import Starlette
 
 from tests.support.waiting import reaches
 from tiny_harness import Participant, operator_routes
+from tiny_harness.fastapi import operator_router
 from tiny_harness.testing import ScriptedModel, call
 
 OPERATORS = {"operators": ["role:ops"], "roles_header": "X-Roles"}
@@ -41,7 +43,9 @@ async def http(agents):
 async def test_the_routes_give_what_the_commands_do(agents, http, cli):
     task = await agents.desk.send("lose 5")
 
-    listing = (await http.get("/tasks", params={"outcome": "unknown", "user": "alice", "since": "1d"})).json()
+    listing = (
+        await http.get("/tasks", params={"outcome": "unknown", "user": "alice", "since": "600"})
+    ).json()
     assert listing == {"tasks": await cli("tasks", "list", "--json"), "unsearched": {}}
     assert len(listing["tasks"]) == 3
     shown = await http.get(f"/tasks/{task.id}", params={"tree": "true"})
@@ -165,8 +169,36 @@ async def test_an_agent_that_is_not_running_is_named(agents, http):
 
 
 async def test_a_wrong_query_is_refused_and_never_taken_for_no_filter(http):
-    for query in ("usr=alice", "state=broken", "outcome=ok", "since=soon", "limit=0", "after=x", "user=%00"):
+    for query in (
+        "usr=alice",
+        "state=broken",
+        "outcome=ok",
+        "since=soon",
+        "user=a&user=b",
+        "limit=0",
+        "after=x",
+        "user=%00",
+    ):
         response = await http.get(f"/tasks?{query}")
         assert response.status_code == 400
         assert query.partition("=")[0] in response.json()["error"]["message"]
     assert (await http.get("/tasks/%00")).status_code == 404
+
+
+async def test_on_fastapi_the_apps_login_guards_them(agents):
+    def log_in(request: Request):
+        if request.headers.get("Authorization") != "Bearer olga":
+            raise HTTPException(401)
+        request.state.user = Participant("olga", ["ops"])
+
+    await agents.desk.send("pay 5")
+    app = FastAPI(dependencies=[Depends(log_in)])
+    harnesses = [agents.desk.harness, agents.till.harness]
+    app.include_router(operator_router(*harnesses, participant=lambda request: request.state.user))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
+        assert (await http.post("/operator/erase", json={"user": "alice"}, headers=OLGA)).status_code == 401
+        plan = await http.post(
+            "/operator/erase", json={"user": "alice"}, headers={"Authorization": "Bearer olga"}
+        )
+        assert plan.json()["tasks"] == {"desk": 1, "till": 1}
+        assert "/operator/tasks/{id}/retry" in (await http.get("/openapi.json")).json()["paths"]

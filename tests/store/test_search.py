@@ -1,6 +1,7 @@
 """The operator's queries and deletions, on both databases."""
 
 import asyncio
+import time
 
 import pytest
 from sqlalchemy import event, select
@@ -52,6 +53,17 @@ async def test_of_two_retries_at_once_one_makes_a_task(store, twin):
     outcomes = await asyncio.gather(retry(store), retry(twin), return_exceptions=True)
     assert {type(each) for each in outcomes} == {Task, CannotRetry}
     assert len(await ids(store)) == 2
+
+
+async def test_a_retry_is_told_of_its_users_other_calls_that_may_be_the_same(store):
+    retry, own, bobs = [await calling(store, by=name) for name in ("alice", "alice", "bob")]
+    for task in (own, bobs):
+        await store.change(task.id, lambda task: task.call(0).start("f" * 64, "key", repeatable=False))
+
+    assert [task_id for task_id, _ in await store.tries.others(retry, 0, "f" * 64)] == [own.id]
+    await store.change(own.id, Task.cancel)
+    assert await store.tries.others(retry, time.time(), "f" * 64) == []
+    assert await store.tries.earlier(retry) == {}
 
 
 async def test_no_row_names_a_user_who_is_erased(store, settings):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, SLEEP, UPDATE_PLAN
-from tiny_harness.agent.tools.arguments import parse_arguments, read_arguments
+from tiny_harness.agent.tools.arguments import NO_SUCH_TOOL, parse_arguments, read_arguments
 from tiny_harness.agent.tools.tool import ToolDenied, ToolError
 from tiny_harness.calls import deferred
 from tiny_harness.calls.context import Ask, CallContext, Done, Next, Park, Retry, Wait
@@ -80,7 +80,7 @@ async def _by_kind(call: CallContext) -> Next:
             return await abandon(call)
         if tool := call.agent.toolbox.find(name):
             return await use_tool(call, tool, read_arguments(arguments))
-        raise ToolError(f"There is no tool named {name:.100}.")
+        raise ToolError(f"{NO_SUCH_TOOL} {name:.100}.")
     except ToolError as error:
         return Done("denied" if isinstance(error, ToolDenied) else "error", call.untrusted(str(error)))
 

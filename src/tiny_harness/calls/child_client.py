@@ -23,7 +23,7 @@ from tiny_harness.calls.child_push import register_push, remove_push
 from tiny_harness.calls.child_screen import ChildScreen
 from tiny_harness.calls.child_search import find_child
 from tiny_harness.calls.context import CallContext, Done, Next, Wait
-from tiny_harness.calls.earlier import children_at
+from tiny_harness.calls.earlier import with_tries
 from tiny_harness.calls.files import with_bytes
 from tiny_harness.concurrency import racing
 from tiny_harness.peers.child import ChildTask
@@ -167,7 +167,7 @@ class ChildClient:
         batch = f"{task.id}.{task.first_call}" if len(task.step_calls) > 1 else None
         share = self._record.share or Share(task.budget.tokens_left(task.usage.total))
         lineage = task.budget.handed_down(self._agent.url, share, batch)
-        lineage = replace(lineage, earlier_tries=await children_at(self._call, self._peer.id) or None)
+        lineage = await with_tries(self._call, self._peer.id, lineage)
         metadata: JsonObject = {wire.LINEAGE_KEY: wire.dump(wire.LINEAGE, lineage)}
         if self._peer.is_told_the_user:  # Null says that they are anonymous, and that we are not the user.
             metadata[USER_KEY] = task.user and quote_large_numbers(wire.dump(wire.USER, task.user))

@@ -1,17 +1,18 @@
-"""Under a retry, a call that an earlier try has finished gets that result and is not made again."""
+"""Under a retry, a call that has been made for the same request is not made again unasked."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from tiny_harness.agent.tools.arguments import read_arguments
+from tiny_harness.agent.tools.results import REUSED
 from tiny_harness.agent.tools.tool import ToolError
 from tiny_harness.calls.context import CallContext, Done
 from tiny_harness.calls.files import with_bytes
 from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.store.files import StoredFile, UnknownFile
-from tiny_harness.store.tries import CallsSince
-from tiny_harness.task.budget import MAX_TRIES
+from tiny_harness.task.budget import MAX_TRIES, Lineage
 from tiny_harness.task.calls import Call
 from tiny_harness.task.files import Attachment
 from tiny_harness.task.task import Task
@@ -24,72 +25,88 @@ _UNLISTED = "unlisted"
 async def result_or_doubts(
     call: CallContext, fingerprint: Fingerprint, as_written: Callable[[JsonObject], Fingerprint]
 ) -> Done | Doubts:
-    """Each finished call stands in for one repeat. After that, the same call is in doubt."""
-    task, doubts = call.task, await call.doubts(fingerprint)
-    if not task.earlier_tries:
+    """Each finished call of an earlier try stands in for one repeat. Any other same call is a doubt."""
+    task, doubts, tries = call.task, await call.doubts(fingerprint), call.agent.store.tries
+    if (since := task.first_tried_at) is None:
         return doubts
-    since, keys = await _calls_since(call), set[str]()
-    taken = {c.reused for key, made in since.by_task.items() if key not in task.earlier_tries for c in made}
-    for task_id, made in since.by_task.items():
-        finished = [each for each in made if task_id != task.id and _may_be(each, fingerprint)]
-        written = await _written(call, task_id) if finished else []
-        for each in finished if written else ():  # Its task may have just been deleted.
-            tool_call, result = written[each.number]
-            if each.fingerprint != fingerprint.plain and not _is_same(
-                call, tool_call, fingerprint, as_written
-            ):
-                continue
-            if result and task_id in task.earlier_tries and f"{task_id}.{each.number}" not in taken:
-                return await _reuse(call, task_id, each, result)
-            keys.add(each.key)
-    return replace(doubts, finished=frozenset(keys), is_forgotten=not since.is_whole)
+    earlier = await call.attempt.insist(lambda: tries.earlier(task))
+    others = await call.attempt.insist(lambda: tries.others(task, since, fingerprint.plain))
+    matcher, taken = _Matcher(call, fingerprint, as_written), {made.reused for _, made in others}
+    same: list[Call] = []
+    for task_id, made in [
+        *((task_id, made) for task_id, calls in earlier.items() for made in calls),
+        *((task_id, made) for task_id, made in others if (made.entry.ended_at or since) >= since),
+    ]:
+        if task_id != task.id and await matcher.is_same(task_id, made):
+            is_free = task_id in earlier and _has_succeeded(made) and f"{task_id}.{made.number}" not in taken
+            if is_free and (result := await matcher.result_of(task_id, made)):
+                return await _reuse(call, task_id, made, result)
+            same.append(made)
+    more = Doubts.among(same)
+    return Doubts(
+        keys=doubts.keys | more.keys,
+        under_way=doubts.under_way or more.under_way,
+        finished=frozenset(made.key for made in same if _has_succeeded(made)),
+        is_forgotten=not earlier.keys() >= set(task.earlier_tries),
+    )
 
 
-async def children_at(call: CallContext, peer_id: str) -> tuple[str, ...] | None:
-    """The earlier tries' tasks at that peer. What they finished must not be repeated either."""
-    if not call.task.earlier_tries:
-        return None
-    since = await _calls_since(call)
-    ids = [
-        each.sub_task.task_id
-        for task_id in call.task.earlier_tries
-        for each in since.by_task.get(task_id, ())
-        if each.sub_task and each.sub_task.peer == peer_id and _may_be_ours(each.sub_task.task_id)
-    ]
-    return (*ids,) if len(ids) <= MAX_TRIES else (*ids[: MAX_TRIES - 1], _UNLISTED)
+async def with_tries(call: CallContext, peer_id: str, lineage: Lineage) -> Lineage:
+    """Tell a peer that it works under a retry, and which of its tasks did the earlier tries' work."""
+    if (since := call.task.first_tried_at) is None:
+        return lineage
+    earlier = await call.attempt.insist(lambda: call.agent.store.tries.earlier(call.task))
+    children = (made.sub_task for calls in earlier.values() for made in calls if made.sub_task)
+    ids = [child.task_id for child in children if child.peer == peer_id and _may_be_ours(child.task_id)]
+    listed = (*ids,) if len(ids) <= MAX_TRIES else (*ids[: MAX_TRIES - 1], _UNLISTED)
+    return replace(lineage, earlier_tries=listed, seconds_since_first_try=max(0, time.time() - since))
+
+
+class _Matcher:
+    def __init__(
+        self, call: CallContext, fingerprint: Fingerprint, as_written: Callable[[JsonObject], Fingerprint]
+    ) -> None:
+        self._call, self._fingerprint, self._as_written = call, fingerprint, as_written
+        self._transcripts: dict[str, list[tuple[ToolCall, ToolResult | None]]] = {}
+
+    async def is_same(self, task_id: str, made: Call) -> bool:
+        """Also as the model wrote it. An approver may have changed the call, or an operator the tool."""
+        if made.reused:
+            return False
+        if made.fingerprint == self._fingerprint.plain:
+            return True
+        name = self._call.record.tool_call.name
+        # Release 0.1 kept neither the fingerprint of a finished call nor the name that the model used.
+        if made.tool_call.name == name or not made.fingerprint:
+            for written, _ in await self._written(task_id, made):
+                with suppress(ToolError):
+                    is_alike = (
+                        self._as_written(read_arguments(written.arguments)).plain == self._fingerprint.plain
+                    )
+                    return is_alike and written.name == name
+        return False
+
+    async def result_of(self, task_id: str, made: Call) -> ToolResult | None:
+        return next((result for _, result in await self._written(task_id, made)), None)
+
+    async def _written(self, task_id: str, made: Call) -> list[tuple[ToolCall, ToolResult | None]]:
+        """Empty if its task has just been deleted."""
+        if task_id not in self._transcripts:
+            conversations = self._call.agent.store.conversations
+            entries = await self._call.attempt.insist(lambda: conversations.entries(task_id, 0))
+            self._transcripts[task_id] = calls_made(entries)
+        return self._transcripts[task_id][made.number : made.number + 1]
+
+
+def _has_succeeded(made: Call) -> bool:
+    """A peer that met trouble is asked again, since that may be what the operator has mended."""
+    return "ok" in (made.entry.outcome, made.entry.settled) and not (
+        made.sub_task and made.sub_task.has_told_trouble
+    )
 
 
 def _may_be_ours(task_id: str) -> bool:
     return len(task_id) == 36 and task_id.isascii() and task_id.isprintable()
-
-
-def _may_be(earlier: Call, fingerprint: Fingerprint) -> bool:
-    """Whether it succeeded, and may be the same call. Release 0.1 kept no fingerprint of such a call."""
-    has_succeeded = "ok" in (earlier.entry.outcome, earlier.entry.settled) and not earlier.reused
-    return has_succeeded and (
-        earlier.fingerprint in ("", fingerprint.plain, fingerprint.exact) or earlier.edited is not None
-    )
-
-
-def _is_same(
-    call: CallContext,
-    made: ToolCall,
-    fingerprint: Fingerprint,
-    as_written: Callable[[JsonObject], Fingerprint],
-) -> bool:
-    """As the model wrote it. An approver may have changed it since."""
-    if made.name == call.record.tool_call.name:
-        with suppress(ToolError):
-            return as_written(read_arguments(made.arguments)).plain == fingerprint.plain
-    return False
-
-
-async def _calls_since(call: CallContext) -> CallsSince:
-    return await call.attempt.insist(lambda: call.agent.store.tries.calls_since(call.task))
-
-
-async def _written(call: CallContext, task_id: str) -> list[tuple[ToolCall, ToolResult | None]]:
-    return calls_made(await call.attempt.insist(lambda: call.agent.store.conversations.entries(task_id, 0)))
 
 
 async def _reuse(call: CallContext, task_id: str, earlier: Call, result: ToolResult) -> Done:
@@ -102,7 +119,5 @@ async def _reuse(call: CallContext, task_id: str, earlier: Call, result: ToolRes
     for file in result.files:
         with suppress(UnknownFile):
             files.append(await with_bytes(call, StoredFile(task_id, file)))
-    text = result.text
-    if earlier.entry.settled:
-        text = earlier.late_result or "The call took effect."
-    return Done("ok", text, note, tuple(files))
+    text = (earlier.late_result or "The call took effect.") if earlier.entry.settled else result.text
+    return Done("ok", text + REUSED, note, tuple(files))

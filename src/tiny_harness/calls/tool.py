@@ -52,9 +52,9 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         # With the key of the call that it repeats, it cannot have its effect a second time.
         if not call.record.fingerprint and tool.deferred_seconds is None:  # A new URL needs a new key.
             key = min((doubts.keys | doubts.finished) - call.keys_of_others(call.task), default=key)
-        is_new_effect = key == call.id and not call.record.fingerprint
-        finished = doubts.finished if is_new_effect else frozenset[str]()
-        doubts = Doubts(finished=finished, is_forgotten=doubts.is_forgotten)
+        # A retry is the operator's doing and not the user's, so it makes no new effect of a doubted call.
+        if call.task.first_tried_at is None or call.record.fingerprint or key != call.id:
+            doubts = Doubts(is_forgotten=doubts.is_forgotten)
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
     use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
     use = replace(use, files=files.opened(named))

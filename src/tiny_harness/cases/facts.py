@@ -4,32 +4,41 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from itertools import groupby
 from unicodedata import normalize
 
 from pydantic import JsonValue
 from pydantic_core import from_json
 
 MAX_FACTS = 20
-_LONGEST = 60
-_NUMBER = re.compile(r"(?<![0-9.])(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?")
-_CODE = re.compile(r"[0-9A-Za-z]+(?:[-./:,][0-9A-Za-z]+)*")
-_NAME = re.compile(r"\b[A-Z][a-z]+(?: [A-Z][a-z]+)+\b")
+_SHORTEST_WORD, _LONGEST = 3, 60
+_CURRENCY = "[$€£¥₹]"
+_SIGN = rf"(?:(?<![0-9A-Za-z-])-(?={_CURRENCY}?[0-9]))"
+_NUMBER = re.compile(rf"({_SIGN}{_CURRENCY}?)?([0-9]+(?:[.,][0-9]+)*)")
+_AMOUNT = re.compile(rf"-?(?P<before>{_CURRENCY})?-?(?!0[0-9])[0-9]+(?:[.,][0-9]+)* ?(?P<after>{_CURRENCY})?")
+_WITH_POINT = re.compile(r"([0-9]{1,3}(,[0-9]{3})+|[0-9]+)(\.[0-9]+)?")
+_WITH_COMMA = re.compile(r"([0-9]{1,3}(\.[0-9]{3})+|[0-9]+)(,[0-9]+)?")
+_CODE = re.compile(rf"(?:{_SIGN}{_CURRENCY}?)?[0-9A-Za-z]+(?:[-./:,][0-9A-Za-z]+)*")
+_LIST_NUMBER = re.compile(r"^ *[0-9]+[.)] ", re.MULTILINE)
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2212", "''\"\"--", "*`")
 
 
 def facts_in(text: str, sources: Iterable[str]) -> list[str]:
     """Those that the model took from what it was told, in the order of the text."""
-    told = [*sources]
-    everything = _Text("\n".join(told))
+    text, told = _LIST_NUMBER.sub("", text), [(source, [*_values(source)]) for source in sources]
+    everything = _Text("\n".join("\n".join(values) or source for source, values in told))
     codes = [code for code in _CODE.findall(text) if re.search("[0-9]", code)]
-    candidates = {each for each in (*codes, *_NAME.findall(text)) if everything.mentions(each)}
-    candidates.update(value for source in told for value in _values(source))
+    candidates = {each for each in (*codes, *_names(text)) if everything.mentions(each)}
+    words = (value for _, values in told for value in values if len(value.strip()) >= _SHORTEST_WORD)
+    candidates.update(word for word in words if word in text and not _AMOUNT.fullmatch(word))
     rest, found = _folded(text), dict[str, int]()
-    for fact in sorted((c for c in candidates if 1 < len(c) <= _LONGEST), key=lambda c: (-len(c), c)):
-        if _folded(fact) in rest and (match := (pattern := _pattern(fact)).search(rest)):
+    for fact in sorted(
+        (c for c in candidates if _folded(c) and len(c) <= _LONGEST), key=lambda c: (-len(c), c)
+    ):
+        if match := (pattern := _pattern(fact)).search(rest):
             found[fact] = match.start()
             rest = pattern.sub(lambda match: "\0" * len(match[0]), rest)  # A part of it is no new fact.
-    mentioned = _Text(text).mentions
-    return [*filter(mentioned, sorted(found, key=found.__getitem__))][:MAX_FACTS]
+    return [*filter(_Text(text).mentions, sorted(found, key=found.__getitem__))][:MAX_FACTS]
 
 
 def missing(facts: Iterable[str], text: str) -> list[str]:
@@ -52,20 +61,37 @@ def words_of(value: JsonValue) -> Iterator[str]:
 class _Text:
     def __init__(self, text: str) -> None:
         self._text = _folded(text)
-        self._numbers = {_value(number) for number in _NUMBER.findall(self._text)}
+        self._numbers = set(_numbers(self._text))
 
     def mentions(self, fact: str) -> bool:
-        """Case and spacing make no difference, and 89 is 89.00."""
-        if _NUMBER.fullmatch(fact) and not re.match("0[0-9]", fact):
-            return _value(fact) in self._numbers
+        """Case, spacing and emphasis make no difference, and 89 is 89.00."""
+        if (amount := _AMOUNT.fullmatch(fact := _folded(fact))) and (numbers := [*_numbers(fact)]):
+            return numbers[0] in self._numbers and (amount["before"] or amount["after"] or "") in self._text
         return bool(_pattern(fact).search(self._text))
+
+
+def _numbers(text: str) -> Iterator[Decimal]:
+    """A comma is the decimal mark only where it cannot part thousands."""
+    for sign, digits in _NUMBER.findall(text):
+        if _WITH_POINT.fullmatch(digits):
+            yield Decimal(sign[:1] + digits.replace(",", ""))
+        elif _WITH_COMMA.fullmatch(digits):
+            yield Decimal(sign[:1] + digits.replace(".", "").replace(",", "."))
+
+
+def _names(text: str) -> Iterator[str]:
+    """Two or more capitalised words in a row, with and without the first, which may only open a sentence."""
+    for phrase in re.split(r"[^\w ]", text):
+        for is_name, run in groupby(phrase.split(), str.istitle):
+            words = [*run] if is_name else []
+            yield from (" ".join(words[start:]) for start in (0, 1) if len(words) - start > 1)
 
 
 def _values(source: str) -> Iterator[str]:
     with suppress(ValueError):
         data: JsonValue = from_json(source)
         if isinstance(data, dict | list):
-            yield from (word for word in words_of(data) if word.strip() and not _NUMBER.fullmatch(word))
+            yield from words_of(data)
 
 
 def _pattern(fact: str) -> re.Pattern[str]:
@@ -77,8 +103,4 @@ def _pattern(fact: str) -> re.Pattern[str]:
 
 
 def _folded(text: str) -> str:
-    return " ".join(normalize("NFKC", text).casefold().split())
-
-
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", ""))
+    return " ".join(normalize("NFKC", text).translate(_TYPOGRAPHY).casefold().split())

@@ -1,18 +1,22 @@
 """Cases as YAML files."""
 
+import json
+import math
 import re
-from collections.abc import Hashable
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from tiny_harness.cases.case import Case
 from tiny_harness.config.spelling import closest
 from tiny_harness.errors import ConfigError
 
 MAX_BYTES = 16 * 1024 * 1024
+MAX_VALUES = 200_000
 FILES_SUFFIX = ".files"
+_DATA_KEYS = ("arguments", "data", "claims", "optional")
 _NUMBER = r"-?(0|[1-9][0-9]*)"
 _SCALARS = {
     "null": "null|~|",
@@ -22,18 +26,8 @@ _SCALARS = {
 }
 
 
-class _Reader(yaml.SafeLoader):
-    """Only what is a number or a truth value in JSON is one here. So no, 007 and 2026-10-14 stay text."""
-
-    yaml_implicit_resolvers = {}  # noqa: RUF012 (It replaces PyYAML's own table.)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
-        seen: set[str] = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{name} is given twice", problem_mark=key.start_mark)
-            seen.add(name)
-        return super().construct_mapping(node, deep)
+class _Reader(yaml.BaseLoader):
+    """It knows only JSON's numbers and truth values. So no, 007 and 2026-10-14 stay text."""
 
 
 class _Writer(yaml.SafeDumper):
@@ -65,7 +59,12 @@ def read_case(path: Path) -> Case:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Shorten its results.")
         with path.open("rb") as file:
-            return Case.model_validate(yaml.load(file, _Reader))
+            top = _Reader(file).get_single_node()
+        case = Case.model_validate(top and _value(top, iter(range(MAX_VALUES)), is_data=False))
+        for each in case.files:
+            if each.path is not None and not (path.parent / each.path).is_file():
+                raise ConfigError(f"{path} names the file {each.path}, which is not there. Correct its path.")
+        return case
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -87,6 +86,42 @@ def case_paths(place: Path) -> list[Path]:
     return found
 
 
+def _value(node: yaml.Node, room: Iterator[int], *, is_data: bool) -> JsonValue:
+    """Outside data, everything is text as it was typed, and a key with no value is left out."""
+    kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
+    if next(room, None) is None:  # Aliases can make a small file very large.
+        raise _mistake(node, f"it is over the limit of {MAX_VALUES:,} values")
+    if isinstance(node, yaml.SequenceNode) and kind == "seq":
+        return [_value(item, room, is_data=is_data) for item in node.value]
+    if isinstance(node, yaml.MappingNode) and kind == "map":
+        fields: dict[str, JsonValue] = {}
+        for key, item in node.value:
+            if (name := _text(key)) in fields:
+                raise _mistake(key, f"{name} is given twice")
+            fields[name] = _value(item, room, is_data=is_data or name in _DATA_KEYS)
+        return {name: value for name, value in fields.items() if is_data or value is not None}
+    if kind not in ("str", *_SCALARS):
+        raise _mistake(node, "tags are not supported")
+    if kind == "null":
+        return None
+    if kind == "str" or not is_data:
+        return _text(node)
+    if isinstance(value := json.loads(_text(node).lower()), float) and not math.isfinite(value):
+        raise _mistake(node, "this number is too large")
+    return value
+
+
+def _text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise _mistake(node, "this must be text")
+    # JSON writes an emoji as two escapes, and PyYAML does not join them.
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def _mistake(node: yaml.Node, problem: str) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
 def _is_case(path: Path) -> bool:
     is_hidden = any(part.startswith(".") or part.endswith(FILES_SUFFIX) for part in path.parts)
     return path.suffix.lower() in (".yaml", ".yml") and not is_hidden
@@ -103,7 +138,9 @@ def _problems(error: ValidationError) -> list[str]:
             cause = "this is not a key here" + (f'. Did you mean "{meant}"?' if meant else "")
         elif detail["type"] == "string_type":
             cause = "this must be text, so put it in quotes"
-        elif detail["type"] == "model_type":
+        elif detail["type"] == "list_type":
+            cause = "this must be a list, so begin each item with a hyphen"
+        elif detail["type"] in ("model_type", "dict_type", "dataclass_type"):
             cause = "this must be lines of key: value"
         problems.append(f"{place or 'the case'}: {cause}".removesuffix(".") + "." * (cause[-1] != "?"))
     return problems

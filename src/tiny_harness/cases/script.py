@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from tiny_harness.cases.case import Answer, CaseCall, Step
 from tiny_harness.cases.facts import missing, words_of
+from tiny_harness.task.progress import MODEL_FAILED
 from tiny_harness.task.transcript import JsonObject
 
 SameArguments = Callable[[str, JsonObject, JsonObject], bool]
@@ -31,6 +32,10 @@ class _Ahead:
     calls: list[CaseCall]
     """Those that have not been made."""
 
+    @property
+    def is_reply(self) -> bool:
+        return self.step.agent is not None and not self.step.calls
+
 
 class _Match(NamedTuple):
     step: int
@@ -46,15 +51,23 @@ class Turn(NamedTuple):
 
 class Script:
     def __init__(self, steps: Sequence[Step], is_same: SameArguments) -> None:
-        self._ahead = [_Ahead(step, [*step.calls]) for step in steps if step.calls or step.agent is None]
+        self._ahead = [_Ahead(step, [*step.calls]) for step in steps]
         self._is_same = is_same
         self.differences: list[str] = []
 
     def messages(self) -> list[Step]:
         """What the user says before the next call that has to be made."""
-        passed = [*takewhile(lambda each: not _required(each), self._ahead)]
+        passed = [*takewhile(lambda each: not (_required(each) or each.is_reply), self._ahead)]
         self._ahead[: len(passed)] = [each for each in passed if each.calls]
         return [each.step for each in passed if not each.step.calls]
+
+    def interruptions(self) -> list[Step]:
+        """What the user says while the model writes its next reply."""
+        index = len([*takewhile(lambda each: each.calls and not _required(each), self._ahead)])
+        if not (self._ahead[index:] and self._ahead[index].is_reply):
+            return []
+        del self._ahead[index]
+        return self.messages()
 
     def take(self, made: Sequence[Made]) -> Turn | None:
         """None if the case has no result for a call, so that the run cannot go on."""
@@ -75,6 +88,9 @@ class Script:
 
     def finish(self, answer: Answer, state: str, text: str) -> None:
         self.differences += [f"It did not call {_named(c)}." for each in self._ahead for c in _required(each)]
+        if text.startswith(MODEL_FAILED) and state == "FAILED":
+            self.differences.append(_short(text).strip('"'))
+            return
         if state != answer.state:
             self.differences.append(f"It ended {state} and not {answer.state}: {_short(text)}")
             return
@@ -100,7 +116,7 @@ class Script:
             for each in passed
             for call in _required(each)
         ]
-        return [each.step for each in passed if not each.step.calls]
+        return [each.step for each in passed if not (each.step.calls or each.is_reply)]
 
     def _claim(self, call: Made, *, must_fit: bool) -> _Match | None:
         for index, ahead in enumerate(self._ahead):
@@ -134,6 +150,9 @@ def _unlike(expected: JsonValue, given: JsonValue, place: str) -> list[str]:
             for name, value in expected.items()
             for problem in _unlike(value, given.get(name), f"{place}'s {name}")
         ]
+    if isinstance(expected, list) and isinstance(given, list) and len(expected) == len(given):
+        pairs = enumerate(zip(expected, given, strict=True), 1)
+        return [problem for number, pair in pairs for problem in _unlike(*pair, f"{place} #{number}")]
     is_same = expected == given and isinstance(expected, bool) == isinstance(given, bool)
     return [] if is_same else [f"{place} is {_short(given)}, and not {_short(expected)}."]
 

@@ -4,6 +4,7 @@ A link counts only if both ends name each other. A foreign peer or a caller can 
 bring somebody else's task into a chain that is then shown or erased.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tiny_harness.operations.fleet import Fleet, Found, Member
@@ -17,7 +18,11 @@ async def child_of(fleet: Fleet, parent: Task, call: Call) -> Found | None:
         return None
     message_id = f"{parent.id}.{call.number}"
     for member in sorted(fleet.members, key=lambda member: member.id != call.entry.name):
-        task_id = call.sub_task.task_id if call.sub_task else await _opened(member, parent, message_id)
+        task_id = (
+            call.sub_task.task_id
+            if call.sub_task
+            else await opened_by(member, parent.agent, [parent.user_id], message_id)
+        )
         found = await member.find(task_id) if task_id else None
         if found and await member.store.search.first_message_id(found.task.id) == message_id:
             return found
@@ -25,6 +30,9 @@ async def child_of(fleet: Fleet, parent: Task, call: Call) -> Found | None:
 
 
 async def parent_of(fleet: Fleet, child: Found) -> Found | None:
+    """Of a sub-task's retry, it is the sub-task."""
+    if child.task.retry_of and child.task.budget.ancestors:
+        return await child.member.find(child.task.retry_of)
     parent_id, _, number = (await child.member.store.search.first_message_id(child.task.id)).partition(".")
     for member in fleet.members if child.task.budget.ancestors else ():
         if parent := await member.find(parent_id):
@@ -59,7 +67,9 @@ async def with_settlements(fleet: Fleet, found: Found) -> Found:
     return found
 
 
-async def _opened(member: Member, parent: Task, message_id: str) -> str | None:
-    """For a request whose acknowledgement was lost. The peer may or may not have believed who the user is."""
-    as_told = await member.store.opened_by(parent.agent, parent.user_id, message_id)
-    return as_told or await member.store.opened_by(parent.agent, parent.agent, message_id)
+async def opened_by(member: Member, agent: str, users: Sequence[str], message_id: str) -> str | None:
+    """The task that an agent's request made. The member may or may not have believed who the user is."""
+    for user_id in (*users, agent):
+        if task_id := await member.store.opened_by(agent, user_id, message_id):
+            return task_id
+    return None

@@ -61,7 +61,7 @@ async def settle_call(
             choices = ", ".join(f"{each.number} ({each.tool})" for each in unknown)
             cure = f"Name one of these by its number: {choices}." if unknown else "This task has none."
             if task.unknown_calls and not unknown:
-                cure += " A task below it has, which `tasks show --tree` names."
+                cure += " A task below it has, unless that is deleted. `tasks show --tree` names it."
             raise HarnessError(f"Only a call whose outcome is unknown and unsettled can be settled. {cure}")
         if named[0].is_open:
             raise HarnessError(

@@ -1,6 +1,7 @@
 """Turning a stored task and its sub-tasks into cases."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from tiny_harness.agent.builtins import (
     peer_tool_name,
 )
 from tiny_harness.agent.context import Context
-from tiny_harness.agent.tools.arguments import CORRECT_THEM, read_arguments
+from tiny_harness.agent.tools.arguments import CORRECT_THEM, NO_SUCH_TOOL, read_arguments
 from tiny_harness.agent.tools.results import split_untrusted
 from tiny_harness.agent.tools.tool import ToolError
 from tiny_harness.cases.case import Answer, Case, CaseCall, CaseFile, Step
@@ -30,9 +31,15 @@ from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.files import UnknownFile
 from tiny_harness.task.calls import OUTCOME_UNKNOWN
 from tiny_harness.task.files import Attachment
-from tiny_harness.task.retries import RETRY, is_from_user
+from tiny_harness.task.progress import CUT_OFF, GO_ON, MODEL_FAILED, WRONG_SHAPE
 from tiny_harness.task.states import State
+from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import Entry, Reply, ToolCall, ToolResult, UserMessage
+
+_PASSING_FAILURES = (MODEL_FAILED, "The task reached its deadline", "The user has reached", "Internal error")
+"""They are not the model's doing, so a replay would not meet them."""
+_SLIPS = (CORRECT_THEM, NO_SUCH_TOOL)
+_MADE_AGAIN = (UPDATE_PLAN.name, *SKILL_TOOLS)
 
 
 @dataclass(frozen=True)
@@ -47,34 +54,40 @@ class Recorded:
 @dataclass
 class Recording:
     cases: list[Recorded] = field(default_factory=list[Recorded])
-    skipped: list[str] = field(default_factory=list[str])
+    notes: list[str] = field(default_factory=list[str])
+    """What was left out, and what a person has to look at."""
 
 
 async def record(fleet: Fleet, task_id: str) -> Recording:
     found, recording = await fleet.locate(task_id), Recording()
     await _add(fleet, found, recording)
     if not recording.cases:
-        raise HarnessError(recording.skipped[0])
+        raise HarnessError(recording.notes[0])
     return recording
 
 
 async def _add(fleet: Fleet, found: Found, recording: Recording) -> None:
-    member, task = found
-    entries = await member.store.conversations.entries(task.id, 0)
+    (member, task), notes = found, recording.notes
+    subject = f"The task {task.id} at {member.id}"
     if task.state not in (State.COMPLETED, State.FAILED):
-        recording.skipped.append(
-            f"The task {task.id} at {member.id} is {task.state}. Only a completed or failed one is recorded."
-        )
+        notes.append(f"{subject} is {task.state}. Only a completed or failed one is recorded.")
         return
-    if not entries:
-        recording.skipped.append(f"The task {task.id} at {member.id} never reached the model.")
+    if not (entries := await member.store.conversations.entries(task.id, 0)):
+        notes.append(f"{subject} never reached the model, so it is not recorded.")
         return
-    recording.cases.append(await _recorded(found, [*entries.values()]))
+    recording.cases.append(recorded := await _recorded(found, [*entries.values()]))
+    answer = recorded.case.answer
+    if task.state != answer.state:
+        notes.append(f"{recorded.name} was cut short, and its case expects an answer. Add what is missing.")
+    elif not answer.facts and answer.data is None:
+        notes.append(f"{recorded.name} has no facts, so any answer passes. Add some.")
     for call in task.calls.values():
         if child := await child_of(fleet, task, call):
             await _add(fleet, child, recording)
-        elif call.sub_task:
-            recording.skipped.append(f"The task {call.sub_task.task_id} at {call.sub_task.peer} is not here.")
+        elif sub_task := call.sub_task:
+            notes.append(
+                f"The task {sub_task.task_id} at {sub_task.peer} is not here, so it is not recorded."
+            )
 
 
 async def _recorded(found: Found, entries: Sequence[Entry]) -> Recorded:
@@ -90,22 +103,30 @@ async def _recorded(found: Found, entries: Sequence[Entry]) -> Recorded:
     for stored in await store.files.of_conversation(task, task.call_count) if wanted else ():
         if stored.file.id in wanted and not stored.file.url:
             with suppress(UnknownFile):
-                path = f"{name}{FILES_SUFFIX}/{stored.file.short_id}/{stored.file.name}"
+                path = f"{name}{FILES_SUFFIX}/{stored.file.short_id}/{_portable(stored.file.name)}"
                 files[path], paths[stored.file.id] = await store.files.read(stored), path
 
     def build() -> Case:
         writer = _Writer(peers, paths)
         before, steps = writer.steps(earlier, is_earlier=True), writer.steps(entries, is_earlier=False)
-        text = task.status.text
-        if task.state is State.FAILED:
-            answer = Answer(state="FAILED", recorded=text)
-        elif task.status.is_data:
-            answer = Answer(data=json.loads(text))
-        else:
-            answer = Answer(facts=facts_in(text, writer.told), recorded=text)
+        answer = _answer(task, writer.told)
         return Case(agent=task.agent, user=task.user, earlier=before, steps=steps, answer=answer)
 
     return Recorded(name, await anyio.to_thread.run_sync(build), member.settings, files)
+
+
+def _answer(task: Task, told: Sequence[str]) -> Answer:
+    text = task.status.text
+    if task.state is State.COMPLETED:
+        return (
+            Answer(data=json.loads(text))
+            if task.status.is_data
+            else Answer(facts=facts_in(text, told), recorded=text)
+        )
+    if text.startswith(_PASSING_FAILURES):
+        return Answer()
+    cause = re.split(r"[0-9$(:.]", text)[0].strip()
+    return Answer(state="FAILED", facts=[cause] if cause else [], recorded=text)
 
 
 class _Writer:
@@ -118,7 +139,7 @@ class _Writer:
         """Of the task itself, what a replay does again by itself is left out."""
         steps: list[Step] = []
         for position, entry in enumerate(entries):
-            if isinstance(entry, UserMessage) and (is_earlier or is_from_user(entry) or entry.text == RETRY):
+            if isinstance(entry, UserMessage) and (is_earlier or _is_said(entry)):
                 self.told.append(entry.text)
                 steps.append(Step(user=entry.text, files=self._files(entry.files)))
             elif isinstance(entry, Reply):
@@ -127,10 +148,13 @@ class _Writer:
                     self._call(call, result, None if is_earlier else known)
                     for call, result in zip(entry.calls, results, strict=False)
                     if isinstance(result, ToolResult)
-                    and (is_earlier or call.name not in (UPDATE_PLAN.name, *SKILL_TOOLS))
+                    and (is_earlier or (call.name not in _MADE_AGAIN and result.text != CUT_OFF))
                 ]
-                if calls or is_earlier:
-                    steps.append(Step(agent=entry.text if is_earlier else None, calls=calls))
+                is_interrupted = not entry.calls and any(map(_is_said, entries[position + 1 : position + 2]))
+                if calls or is_earlier or is_interrupted:
+                    steps.append(
+                        Step(agent=entry.text if is_earlier or is_interrupted else None, calls=calls)
+                    )
         return steps
 
     def _call(self, call: ToolCall, result: ToolResult, known: list[str] | None) -> CaseCall:
@@ -145,7 +169,7 @@ class _Writer:
             note=note.replace(OUTCOME_UNKNOWN, "").strip() if known is not None else note,
             result=text,
             files=self._files(result.files),
-            optional=known is not None and CORRECT_THEM in result.text and result.outcome == "error",
+            optional=known is not None and result.outcome == "error" and (text or note).startswith(_SLIPS),
         )
         try:
             arguments = read_arguments(call.arguments)
@@ -155,14 +179,24 @@ class _Writer:
             return made.model_copy(update={"arguments": arguments})
         # A model words these anew each time, and a sleep may end at a time of day.
         words = "\n".join(words_of(arguments))
-        facts = facts_in(words, known) if call.name in self._peers else []
+        facts = [] if call.name == SLEEP.name else facts_in(words, known)
         return made.model_copy(update={"facts": facts, "recorded": words})
 
     def _files(self, files: Iterable[Attachment]) -> list[CaseFile]:
         return [
             CaseFile(url=file.url, name=file.name, media_type=file.media_type)
             if file.url
-            else CaseFile(path=self._paths[file.id], media_type=file.media_type)
+            else CaseFile(path=self._paths[file.id], name=file.name, media_type=file.media_type)
             for file in files
             if file.url or file.id in self._paths
         ]
+
+
+def _is_said(entry: Entry) -> bool:
+    """The time counts too, so that a case means the same on any day."""
+    return isinstance(entry, UserMessage) and not entry.text.startswith((GO_ON, WRONG_SHAPE))
+
+
+def _portable(name: str) -> str:
+    """Windows could not check the others out."""
+    return re.sub(r'[<>"|?*]', "_", name)

@@ -71,6 +71,8 @@ class ShownTask(BaseModel):
     model_calls: list[ModelCall]
     retry_of: str | None
     retried_as: str | None
+    retry: "ShownTask | None"
+    """In a tree, the task that `retried_as` names."""
 
 
 async def show_task(fleet: Fleet, task_id: str, *, tree: bool = False) -> ShownTask:
@@ -93,6 +95,7 @@ async def _show(fleet: Fleet, found: Found, *, tree: bool) -> ShownTask:
             shown = await _show(fleet, below, tree=True)
             child = ShownChild(agent=shown.agent, task_id=shown.id, state=shown.state, shown=shown)
         calls.append(_shown_call(call, written, result, child))
+    retry = await member.find(task.retried_as) if tree and task.retried_as else None
     return ShownTask(
         task=wire.to_json(wire.task_to_wire(snapshot._replace(url=member.settings.base_url))),
         user=task.user,
@@ -112,6 +115,7 @@ async def _show(fleet: Fleet, found: Found, *, tree: bool) -> ShownTask:
         model_calls=task.model_calls,
         retry_of=task.retry_of,
         retried_as=task.retried_as,
+        retry=retry and await _show(fleet, retry, tree=True),
     )
 
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 from a2a import types as a2a
 from google.protobuf.json_format import ParseDict, ParseError
-from pydantic import JsonValue, TypeAdapter
+from pydantic import TypeAdapter
 
 from tiny_harness import wire
 from tiny_harness.peers import adk
@@ -124,23 +124,21 @@ class ChildTask(RemoteTask):
                 usage = bounded(used)
             case _:
                 pass
-        troubles = self._troubles(metadata)
+        told, failed = _told_troubles(metadata), ["failed"] if self.state in ("FAILED", "REJECTED") else []
         return ChildSnapshot(
-            SubTask(peer=self._peer, task_id=self.task.id, state=self.state, usage=usage, troubles=troubles),
+            SubTask(
+                peer=self._peer,
+                task_id=self.task.id,
+                state=self.state,
+                usage=usage,
+                troubles=tuple(each for each in _TROUBLES if each in (*told, *failed)),
+                has_told_trouble=bool(told),
+            ),
             timeline=wire.parse(TIMELINE, trimmed(metadata.get(TIMELINE_KEY))) or [],
             request=request,
             progress=self.status_text if self.state == "WORKING" and not self.waiting else "",
             waiting=self.waiting,
         )
-
-    def _troubles(self, metadata: JsonObject) -> tuple[Trouble, ...]:
-        said: list[JsonValue] = ["failed"] if self.state in ("FAILED", "REJECTED") else []
-        match metadata.get(TASK_KEY):
-            case {"outcomes": list(reported)}:
-                said += reported
-            case _:
-                pass
-        return tuple(each for each in _TROUBLES if each in said)
 
     @property
     def _status_parts(self) -> Sequence[a2a.Part]:
@@ -148,6 +146,14 @@ class ChildTask(RemoteTask):
 
     def _id_of(self, subject: str) -> str:
         return hashlib.sha256(f"{self.task.id} {subject}".encode()).hexdigest()[:32]
+
+
+def _told_troubles(metadata: JsonObject) -> list[Trouble]:
+    match metadata.get(TASK_KEY):
+        case {"outcomes": list(told)}:
+            return [each for each in _TROUBLES if each in told]
+        case _:
+            return []
 
 
 def _cut(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiny_harness.replay.run import Run
+from tiny_harness.task.requests import spelled_out
 from tiny_harness.task.transcript import Usage
 
 
@@ -42,4 +43,4 @@ class Replayed:
         rate = f"  {self.passes} of {len(self.runs)} runs passed ({self.pass_rate:.0%})" if many else ""
         lines = [f"{'pass' if self.passed else 'FAIL'}  {self.path}{rate}"]
         lines += [f"      {f'{count}x ' if many else ''}{each}" for each, count in self.differences.items()]
-        return "\n".join(lines)
+        return "\n".join(map(spelled_out, lines))

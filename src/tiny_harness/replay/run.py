@@ -13,10 +13,17 @@ import anyio.to_thread
 
 from tiny_harness.agent.agent import Agent
 from tiny_harness.agent.attempt import Attempt
-from tiny_harness.agent.builtins import SLEEP, UPDATE_PLAN, has_plain_result
-from tiny_harness.agent.tools.arguments import check_arguments, read_arguments
-from tiny_harness.agent.tools.results import as_untrusted
-from tiny_harness.agent.tools.tool import ToolError
+from tiny_harness.agent.builtins import (
+    ASK_PARTICIPANT,
+    ASK_PEER_PARAMETERS,
+    SLEEP,
+    UPDATE_PLAN,
+    has_plain_result,
+)
+from tiny_harness.agent.tools.arguments import NO_SUCH_TOOL, check_arguments, read_arguments
+from tiny_harness.agent.tools.binding import with_user
+from tiny_harness.agent.tools.results import REUSED, as_untrusted
+from tiny_harness.agent.tools.tool import ToolDenied, ToolError
 from tiny_harness.calls.advance import advance
 from tiny_harness.calls.context import CallContext
 from tiny_harness.calls.repeats import Fingerprint
@@ -31,6 +38,7 @@ from tiny_harness.task.files import Attachment, File
 from tiny_harness.task.states import Overtaken
 from tiny_harness.task.task import Conversation, Task
 from tiny_harness.task.transcript import JsonObject, Outcome, Reply, ToolCall, ToolResult, Usage, UserMessage
+from tiny_harness.task.waiting import TIME_NOW
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class _Player:
         self._agent, self._case, self._folder = agent, case, folder
         self._id = str(uuid4())
         self._script = Script(case.steps, self._is_same)
+        self._refusals: list[str] = []
 
     async def run(self) -> Run:
         store = self._agent.store
@@ -60,16 +69,23 @@ class _Player:
                 if attempt.task.is_overdue:
                     await attempt.change(Task.enforce_deadline)
                 elif attempt.task.is_stepping:
+                    if said := self._script.interruptions():
+                        await attempt.change(
+                            partial(_deliver, messages=[await self._message(s) for s in said])
+                        )
                     await anyio.sleep(attempt.task.seconds_to_work() or 0)
                     await steps.take()
                 else:
                     goes_on = await self._answer_calls(attempt)
             if goes_on:
                 self._script.finish(self._case.answer, attempt.task.state, attempt.task.status.text)
-            return Run(self._script.differences, attempt.task.usage)
+            # A slip that the model corrects is no difference, but it may explain one.
+            differences = self._script.differences
+            return Run(differences and [*self._refusals, *differences], attempt.task.usage)
 
     async def _new_task(self) -> Task:
         settings, user = self._agent.settings, self._case.user
+        has_time = any((step.user or "").startswith(f"[{TIME_NOW}") for step in self._case.steps)
         task = Task(
             id=self._id,
             agent=settings.agent.id,
@@ -78,7 +94,7 @@ class _Player:
             context_id=self._id,
             conversation=Conversation(key=self._id),
             budget=Budget.granted(settings.budget, Lineage()),
-            told_time_at=0 if SLEEP.name in settings.tools.builtin else None,
+            told_time_at=0 if SLEEP.name in settings.tools.builtin and not has_time else None,
         )
         for step in self._case.earlier:
             entries = await self._as_transcript(step, task.transcript_length)
@@ -113,6 +129,7 @@ class _Player:
                 if compared := await self._make_or_read(attempt, call):
                     made[call.number] = compared
             except ToolError as error:  # The model may correct it, as it would in earnest.
+                self._refusals.append(f"Today's agent refuses its call of {call.tool:.100}: {error}")
                 await _finish(attempt, call.number, "error", self._untrusted(str(error)))
         if not made:
             return True
@@ -132,11 +149,24 @@ class _Player:
             return None
         arguments = read_arguments(call.arguments)
         if not (tool and tool.trusted):
+            self._check(name, arguments)
             return Made(name, arguments)
         check_arguments(arguments, tool.parameters)
         use = CallContext(attempt, call.number).use(name, arguments, call.key)
         await _finish(attempt, call.number, "ok", (await tool.call(use)).text)
         return None
+
+    def _check(self, name: str, arguments: JsonObject) -> None:
+        """Raises ToolError unless today's agent has that tool, and the tool takes those arguments."""
+        if tool := self._agent.toolbox.find(name):
+            with suppress(ToolDenied):  # That is about the user, and the case has it as the result.
+                with_user(tool, arguments, self._case.user)
+        elif name in self._agent.peers:
+            check_arguments(arguments, ASK_PEER_PARAMETERS)
+        elif name == ASK_PARTICIPANT.name:
+            check_arguments(arguments, ASK_PARTICIPANT.parameters)
+        elif name != SLEEP.name or name not in self._agent.settings.tools.builtin:
+            raise ToolError(f"{NO_SUCH_TOOL} {name:.100}.")
 
     def _is_same(self, name: str, one: JsonObject, other: JsonObject) -> bool:
         """What `[tools.bind]` fills in is not the model's to get right."""
@@ -152,7 +182,8 @@ class _Player:
         result = call.result
         if result is not None and not has_plain_result(call.tool, call.outcome):
             result = self._untrusted(result)
-        return "\n".join(filter(None, [call.note, result]))
+        note = call.note.removesuffix(REUSED.strip())  # It is the one note that follows a result.
+        return "\n".join(filter(None, [note.strip(), result])) + (REUSED if note != call.note else "")
 
     def _untrusted(self, text: str) -> str:
         # It was cut when it was recorded, and the notice of that must not be cut in turn.

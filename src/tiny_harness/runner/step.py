@@ -242,7 +242,7 @@ class Steps:
             if screen := self._agent.on_answer:  # A provider may quote what it was sent.
                 cause = await Screening(screen, task.user).or_withheld(cause)
             tries = f" after {failures} attempts" if failures > 1 else ""
-            return lambda task: task.end(State.FAILED, f"The model call failed{tries}: {cause}")
+            return lambda task: task.end(State.FAILED, f"{progress.MODEL_FAILED}{tries}: {cause}")
         log.warning("the model call failed and is tried again in %.1f s: %s", seconds, cause)
         return lambda task: progress.retry_step(task, seconds)
 

@@ -53,6 +53,9 @@ class Audit:
     def forget_in_task(self, connection: Connection, task_id: str, user_id: str) -> None:
         self._forget(connection, audit.c.task == task_id, user_id)
 
+    async def forget_task(self, task_id: str, user_id: str) -> None:
+        await self._database.write(None, lambda connection: self.forget_in_task(connection, task_id, user_id))
+
     async def forget(self, user_id: str) -> int:
         """Take the user out of the entries of their tasks, and say how many those were."""
         theirs = select(audit.c.task).filter_by(agent=self._agent, user_id=user_id).limit(_BATCH)

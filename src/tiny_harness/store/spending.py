@@ -34,9 +34,10 @@ class Spending:
         query = select(spending.c.nanodollars).filter_by(agent=self._agent, user_id=user_id, day=_today())
         return (await self._database.read(lambda db: db.scalar(query)) or 0) / _PER_DOLLAR
 
-    async def forget(self, user_id: str) -> None:
+    async def forget(self, user_id: str) -> int:
+        """Returns the number of days that were kept."""
         theirs = delete(spending).filter_by(agent=self._agent, user_id=user_id)
-        await self._database.write(None, lambda connection: connection.execute(theirs))
+        return await self._database.write(None, lambda connection: connection.execute(theirs).rowcount)
 
     async def prune(self) -> None:
         """Yesterday stays, as another machine's clock may not have reached midnight."""

@@ -30,6 +30,7 @@ class Lineage:
     max_cost: Annotated[float, Field(allow_inf_nan=False)] | None = None
     earlier_tries: Annotated[tuple[_TaskId, ...], Field(max_length=MAX_TRIES)] | None = None
     """Under a task that was retried: the receiver's own tasks that worked on the same request."""
+    seconds_since_first_try: Annotated[float, Field(ge=0, le=1e9)] | None = None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ class SubTask(BaseModel):
     state: str
     usage: Usage = Usage()
     troubles: tuple[Trouble, ...] = ()
+    has_told_trouble: bool = False
+    """Only our own agents tell of any, and those repeat no call when a retry asks them again."""
 
 
 class ChildSnapshot(NamedTuple):

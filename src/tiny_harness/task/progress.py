@@ -21,6 +21,8 @@ from tiny_harness.task.waiting import Waiting, time_now
 MAX_CALLS = 64
 """In one step."""
 _STALE_TIME_SECONDS = 300
+MODEL_FAILED = "The model call failed"
+CUT_OFF = "The arguments were cut off, so nothing ran."
 GO_ON = "[Your last turn was empty. Go on, or tell the user what was done.]"
 WRONG_SHAPE = (
     "[Your answer does not fit the schema. Give the whole of it again, as JSON only. What is wrong:]"
@@ -271,7 +273,7 @@ def _open_calls(task: Task, reply: Reply) -> None:
     _retract(task)
     task.say(reply.text.strip())
     if reply.stop == "cut_off":  # Its arguments may parse and still be incomplete.
-        finish_call(task, task.call_count - 1, "error", "The arguments were cut off, so nothing ran.")
+        finish_call(task, task.call_count - 1, "error", CUT_OFF)
 
 
 def _retract(task: Task) -> None:

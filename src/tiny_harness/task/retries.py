@@ -1,5 +1,6 @@
 """A new task that goes on from where a failed one stopped."""
 
+import re
 from collections.abc import Iterable
 from uuid import uuid4
 
@@ -16,17 +17,17 @@ RETRY = (
     "[That request failed, and an operator has started it again. It is repeated below. "
     "Go on from where it stopped, and do not repeat a call that has finished.]"
 )
+_TIME_NOTE = re.compile(rf"\[{TIME_NOW} \w+, [0-9T:-]+Z\.\]")
 
 
 class CannotRetry(Exception):
     """The text is for the operator."""
 
 
-def is_from_user(entry: Entry) -> bool:
+def _is_from_user(message: UserMessage) -> bool:
     """We speak to the model in the user's role too."""
-    return isinstance(entry, UserMessage) and not entry.text.startswith(
-        (RETRY, GO_ON, WRONG_SHAPE, f"[{TIME_NOW}")
-    )
+    is_ours = message.text in (RETRY, GO_ON) or message.text.startswith(f"{WRONG_SHAPE}\n")
+    return not (is_ours or _TIME_NOTE.fullmatch(message.text))
 
 
 def check_retry(task: Task) -> None:
@@ -42,8 +43,8 @@ def successor(
     failed: Task, transcript: Iterable[Entry], budget: Budget, trace: TraceIds, *, tells_time: bool
 ) -> Task:
     """The user's words come again, since the model may be shown only the calls of a task that failed."""
-    read = [entry for entry in transcript if isinstance(entry, UserMessage) and is_from_user(entry)]
-    unread = [message for message in failed.inbox if is_from_user(message)]
+    read = [entry for entry in transcript if isinstance(entry, UserMessage) and _is_from_user(entry)]
+    unread = [message for message in failed.inbox if message.text != RETRY]
     task = Task(
         id=str(uuid4()),
         agent=failed.agent,
@@ -57,8 +58,9 @@ def successor(
         due_at=failed.due_at,
         retry_of=failed.id,
         earlier_tries=(*failed.earlier_tries, failed.id),
+        first_tried_at=failed.first_tried_at or failed.created_at,
         goal=failed.goal,
-        inbox=[*([UserMessage(RETRY)] if read else []), *read, *unread],
+        inbox=[*([UserMessage(RETRY)] if read else []), *read, *unread] or [UserMessage(failed.goal)],
         told_time_at=0 if tells_time else None,
         plan=failed.plan,
     )

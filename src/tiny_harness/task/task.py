@@ -85,7 +85,9 @@ class Task(BaseModel):
     retried_as: str | None = None
     """The ids of the failed task that an operator made this one from, and of the one made from this."""
     earlier_tries: tuple[str, ...] = ()
-    """The tasks that have worked on the same request. Their finished calls are not made again."""
+    """The tasks that have worked on the same request. Their results stand in for the same calls."""
+    first_tried_at: float | None = None
+    """Under a retry, at any depth: when work on the request began. No call since is repeated unasked."""
     goal: str = ""
     created_at: float = Field(default_factory=time.time)
     status: Status = Field(default_factory=lambda: Status(0, time.time(), State.SUBMITTED))

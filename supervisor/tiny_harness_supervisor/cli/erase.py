@@ -7,13 +7,15 @@ from tiny_harness_supervisor.cli.target import Target
 from tiny_harness_supervisor.cli.terminal import one_line, print_json
 
 if TYPE_CHECKING:
-    from tiny_harness.operations.erase import Erasure, Leftover
+    from tiny_harness.operations.erase import Erasure
+    from tiny_harness.operations.holdings import Leftover
 
 
 async def erase(
     *,
     target: Target,
     user: str,
+    task: tuple[str, ...] = (),
     yes: bool = False,
     participant: flags.Operator = None,
     as_json: flags.AsJson = False,
@@ -28,14 +30,18 @@ async def erase(
     ----------
     user
         The user's id.
+    task
+        A sub-task that an erasure at another service has named as out of reach. It may be repeated.
     yes
         Do it. Without this, it only says what it would erase.
     """
     from tiny_harness.operations.erase import erase_user, plan_erasure
+    from tiny_harness.operations.holdings import Subject
 
     user, by = flags.checked_id("--user", user), flags.operator(participant)
     async with target.fleet() as fleet:
-        erasure = await (erase_user(fleet, user, by) if yes else plan_erasure(fleet, user))
+        subject = await Subject.of(fleet, user, task)
+        erasure = await (erase_user(fleet, subject, by) if yes else plan_erasure(fleet, subject))
     print_json(erasure) if as_json else _print(erasure, user, is_done=yes)
     return 0 if erasure.erased else 1 if yes else 2
 

@@ -49,8 +49,8 @@ async def record(task_id: flags.TaskId, /, *, target: Target, to: Path) -> None:
         recording = await record(fleet, task_id)
     for each in recording.cases:
         await anyio.to_thread.run_sync(_write, each, to)
-    for reason in recording.skipped:
-        print(one_line(f"Left out: {reason}"), file=sys.stderr)
+    for note in recording.notes:
+        print(one_line(note), file=sys.stderr)
 
 
 @evals.command(sort_key=1)
@@ -77,16 +77,27 @@ async def run(
     from rich.progress import MofNCompleteColumn, Progress
 
     from tiny_harness.replay.suite import play_all
+    from tiny_harness.telemetry.redaction import redact
 
-    cases, console = (
-        _load(place, config, flags.overrides(model=model, model_url=model_url)),
-        Console(stderr=True),
-    )
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    cases = _load(place, config, flags.overrides(model=model, model_url=model_url))
+    results: list[Replayed] = []
+
+    def report(result: "Replayed") -> None:
+        results.append(result)
+        if not as_json:  # At once, so that Ctrl-C loses no case that has been paid for.
+            print(redact(str(result)), flush=True)
+
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as progress:
         bar = progress.add_task("Replaying", total=len(cases) * repeat)
-        results = await play_all(cases, repeat, lambda: progress.advance(bar))
-    (_print_as_json if as_json else _print)(results)
+        await play_all(cases, repeat, lambda: progress.advance(bar), report)
+    (_print_as_json if as_json else _print_totals)(results)
     return 0 if all(result.passed for result in results) else 1
 
 
@@ -129,13 +140,10 @@ def _load(place: Path, config: Path | None, overrides: "Table") -> "list[Loaded]
     return loaded
 
 
-def _print(results: "Sequence[Replayed]") -> None:
+def _print_totals(results: "Sequence[Replayed]") -> None:
     from tiny_harness.task.transcript import Usage
-    from tiny_harness.telemetry.redaction import redact
     from tiny_harness_supervisor.cli.task_views import spent
 
-    for result in results:
-        print(printable(redact(str(result))))
     passed, runs = sum(result.passed for result in results), sum(len(result.runs) for result in results)
     passes = sum(result.passes for result in results)
     rate = f", and {passes} of {runs} runs ({passes / runs:.0%})" if runs > len(results) else ""

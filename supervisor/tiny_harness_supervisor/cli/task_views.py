@@ -74,6 +74,8 @@ def _task(shown: ShownTask) -> Iterator[str]:
     cost = f", {spent(shown.usage)}" if shown.usage != Usage() else ""
     yield one_line(f"{shown.agent} task {shown.id}: {shown.state}, {seconds:.1f} s{cost}")
     yield from _under(_inside(shown))
+    if shown.retry:
+        yield from _task(shown.retry)
 
 
 def _inside(shown: ShownTask) -> Iterator[str]:

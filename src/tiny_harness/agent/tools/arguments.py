@@ -20,6 +20,7 @@ logger = get_logger(__name__)
 
 _MAX_PROBLEMS = 5
 CORRECT_THEM = "The tool did not run. Correct the arguments and call it again"
+NO_SUCH_TOOL = "There is no tool named"
 
 
 def parse_arguments(text: str, schema: JsonObject) -> JsonObject:

@@ -15,6 +15,7 @@ from tiny_harness.web.limits import Refusal
 MAX_PAGE = 500
 
 T = TypeVar("T", bound=BaseModel)
+_Duration = Annotated[Seconds, BeforeValidator(lambda text: f"{text}s" if text.isdigit() else text)]
 
 
 class _Input(BaseModel):
@@ -32,8 +33,8 @@ class Listing(AtAgent):
     state: Annotated[State, BeforeValidator(lambda name: name.upper().replace("-", "_"))] | None = None
     outcome: Trouble | None = None
     waiting: Wait | None = None
-    since: Seconds | None = None
-    older_than: Seconds | None = None
+    since: _Duration | None = None
+    older_than: _Duration | None = None
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 50
     after: Annotated[str, Field(pattern=r"^[0-9]{1,18}_[0-9a-f-]{1,36}$")] | None = None
 
@@ -58,10 +59,13 @@ class Settlement(_Input):
 
 class Erasing(_Input):
     user: ParticipantId
+    tasks: Annotated[list[str], Field(max_length=MAX_PAGE)] = []
     yes: StrictBool = False
 
 
 def from_query(kind: type[T], request: Request) -> T:
+    if twice := [name for name in request.query_params if len(request.query_params.getlist(name)) > 1]:
+        raise Refusal(400, f"The query has {twice[0]:.100} more than once. Give one value for it.")
     try:
         return kind.model_validate(dict(request.query_params))
     except ValidationError as error:

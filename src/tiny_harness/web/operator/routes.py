@@ -16,6 +16,7 @@ from tiny_harness.operations import changes
 from tiny_harness.operations.erase import erase_user, plan_erasure
 from tiny_harness.operations.find import find_tasks
 from tiny_harness.operations.fleet import Fleet, NoSuchTask, Operator
+from tiny_harness.operations.holdings import Subject
 from tiny_harness.operations.record import Recording, record
 from tiny_harness.operations.show import show_task
 from tiny_harness.store.database import StoreUnavailable
@@ -110,7 +111,8 @@ async def _settle_call(request: Request, fleet: Fleet, by: Operator) -> object:
 async def _erase_user(request: Request, fleet: Fleet, by: Operator) -> object:
     from_query(AtAgent, request)
     said = await from_body(Erasing, request)
-    return await (erase_user(fleet, said.user, by) if said.yes else plan_erasure(fleet, said.user))
+    subject = await Subject.of(fleet, said.user, said.tasks)
+    return await (erase_user(fleet, subject, by) if said.yes else plan_erasure(fleet, subject))
 
 
 def _task_id(request: Request) -> str:
@@ -124,6 +126,6 @@ def _zipped(recording: Recording) -> bytes:
             for each in recording.cases:
                 for name, content in {f"{each.name}.yaml": as_yaml(each.case), **each.files}.items():
                     archive.writestr(name, content)
-            if recording.skipped:
-                archive.writestr("skipped.txt", "".join(f"{line}\n" for line in recording.skipped))
+            if recording.notes:
+                archive.writestr("notes.txt", "".join(f"{line}\n" for line in recording.notes))
         return buffer.getvalue()
