@@ -1,5 +1,6 @@
 """A task to and from its rows, inside a transaction that the caller holds."""
 
+import functools
 import time
 from dataclasses import dataclass, field
 
@@ -28,15 +29,15 @@ TASK_ROWS = select(
 )
 
 _LOAD_SQL = """
-    SELECT body, version, seq, attempt, pending_wake, text_from, EXISTS (
+    SELECT body, version, seq, attempt, pending_wake, text_from, busy, wake_at, EXISTS (
         SELECT 1 FROM harness_calls c
         WHERE c.agent = t.agent AND c.conversation = t.conversation AND c.doubt IS NOT NULL
         AND (c.task != t.task OR c.state IN ('done', 'settled'))
     ) FROM harness_tasks t WHERE agent = :agent AND task = :task
 """
-_LOAD = Statement[tuple[*TaskRow, bool]](_LOAD_SQL)
+_LOAD = Statement[tuple[*TaskRow, bool, int | None, bool]](_LOAD_SQL)
 # Streamed text and wake marks are written without the task's lock.
-_LOAD_TO_CHANGE = Statement[tuple[*TaskRow, bool]](_LOAD_SQL, locks=True)
+_LOAD_TO_CHANGE = Statement[tuple[*TaskRow, bool, int | None, bool]](_LOAD_SQL, locks=True)
 _LOAD_CALLS = Statement[tuple[int, str]](
     "SELECT number, body FROM harness_calls "
     "WHERE agent = :agent AND task = :task AND number BETWEEN :first AND :last"
@@ -45,11 +46,6 @@ _ADD_TASK = insert_into(
     "harness_tasks",
     "agent, task, reporter, user_id, context, conversation, batch, created_at, "
     "version, seq, attempt, pending_wake, text_from, state, status_at, busy, wake_at, body",
-)
-_SAVE_TASK = Statement[None](
-    "UPDATE harness_tasks SET version = :version, seq = :seq, attempt = :attempt, "
-    "pending_wake = :pending_wake, text_from = :text_from, state = :state, status_at = :status_at, "
-    "busy = :busy, wake_at = :wake_at, body = :body WHERE agent = :agent AND task = :task"
 )
 _SAVE_CALLS = insert_into(
     "harness_calls",
@@ -81,6 +77,8 @@ class Stored:
     state: State | None = None
     """None for a task that is new."""
     call_bodies: dict[int, str] = field(default_factory=dict[int, str])
+    indexed: dict[str, object] = field(default_factory=dict[str, object])
+    """The columns that change and are in an index."""
     flags: list[dict[str, object]] = field(default_factory=list[dict[str, object]])
 
 
@@ -93,8 +91,15 @@ def load(
 ) -> Stored:
     """Without `all_calls`, only those of the last step are loaded."""
     for row in (_LOAD_TO_CHANGE if to_change else _LOAD).rows(connection, {"agent": agent, "task": task_id}):
-        stored = from_row(connection, row[:-1], all_calls=all_calls)
-        stored.task.has_doubts = bool(row[-1])
+        task = (stored := from_row(connection, row[:-3], all_calls=all_calls)).task
+        task.has_doubts = bool(row[-1])
+        stored.indexed = {
+            "pending_wake": task.pending_wake,
+            "state": task.state.value,
+            "status_at": micros(task.status.at),
+            "busy": bool(row[-3]),
+            "wake_at": row[-2],
+        }
         return stored
     raise UnknownTask
 
@@ -114,7 +119,9 @@ def save(connection: Connection, stored: Stored, message_key: str | None = None)
         _load_calls(connection, stored, first=details.first_shown(task))
         details.add_to_events(task)
     key = {"agent": task.agent, "task": task.id}
-    (_SAVE_TASK if was else _ADD_TASK).run(connection, [key | _task_row(task)])
+    columns = _task_row(task)
+    differing = tuple(name for name, value in stored.indexed.items() if columns[name] != value)
+    (_save_task(differing) if was else _ADD_TASK).run(connection, [key | columns])
     _SAVE_CALLS.run(connection, [key | row for row in changed])
     ADD_EVENTS.run(connection, [key | event_row(event, message_key) for event in task.new_events])
     _ADD_ENTRIES.run(connection, [key | _entry_row(*placed) for placed in task.new_entries.items()])
@@ -147,6 +154,14 @@ def event_row(event: Event, message_key: str | None = None) -> dict[str, object]
         "message_key": message_key if event.kind == "message" else None,
         "body": EVENT.dump_json(event).decode(),
     }
+
+
+@functools.cache
+def _save_task(indexed: tuple[str, ...]) -> Statement[None]:
+    """SQLite writes the index of each column that is set, even to the value that it had."""
+    names = ("version", "seq", "attempt", "text_from", "body", *indexed)
+    values = ", ".join(f"{name} = :{name}" for name in names)
+    return Statement(f"UPDATE harness_tasks SET {values} WHERE agent = :agent AND task = :task")
 
 
 def _task_row(task: Task) -> dict[str, object]:

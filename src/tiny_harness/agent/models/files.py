@@ -58,15 +58,14 @@ async def ask_with_readable_files(model: Model, request: ModelRequest) -> Reply:
         has_spoken = True
         request.emit(text)
 
-    for fewer in _with_fewer_files(messages):
+    fewer = _with_fewer_files(messages)  # It reads no message until a request is refused.
+    while True:
         try:
             return await model(replace(request, messages=messages, emit=emit))
         except ModelError as error:
-            if has_spoken or not may_be_about_a_file(error):
+            if has_spoken or not (may_be_about_a_file(error) and (messages := next(fewer, ()))):
                 raise
             log.warning("the model is asked again with fewer files: %s", error)
-        messages = fewer
-    return await model(replace(request, messages=messages))
 
 
 def _with_fewer_files(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
