@@ -62,7 +62,7 @@ class Steps:
 
         def once(task: Task) -> None:
             # A commit that the store never confirmed is tried again, and may have happened.
-            if is_unpaid := self._paid_for and self._paid_for[-1] not in task.model_calls:
+            if is_unpaid := self._paid_for and self._paid_for[-1].as_json not in task.paid_for:
                 task.spend(self._paid_for)
             if edit and task.is_stepping and _place(task) == _place(before):
                 edit(task)

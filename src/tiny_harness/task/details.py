@@ -18,7 +18,11 @@ _RECENT_CALLS = 25
 """Repeating every call in every event would make a long task's log quadratic."""
 
 
-def details(task: Task, first_call: int = 0) -> JsonObject:
+def details(task: Task) -> JsonObject:
+    return _of_calls(task, 0) | {MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls]}
+
+
+def _of_calls(task: Task, first_call: int) -> JsonObject:
     calls = [task.calls[number] for number in range(first_call, task.call_count)]
     reporters: list[JsonObject] = [{"id": task.reporter, "role": "reporter"}] if task.reporter else []
     troubles: JsonObject = {"outcomes": [*found]} if (found := troubles_of(task)) else {}
@@ -34,7 +38,6 @@ def details(task: Task, first_call: int = 0) -> JsonObject:
             **troubles,
         },
         TIMELINE_KEY: TIMELINE.dump_python([call.entry for call in calls], exclude_none=True),
-        MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls],
     }
 
 
@@ -67,9 +70,7 @@ def first_shown(task: Task) -> int:
 
 def add_to_events(task: Task) -> None:
     """Give the new status events the details, as they stand at the commit."""
-    found = details(task, first_shown(task))
-    if not task.state.settled:
-        del found[MODEL_CALLS_KEY]
+    found = details(task) if task.state.settled else _of_calls(task, first_shown(task))
     for event in task.new_events:
         if isinstance(event, StatusChanged):
             event.metadata.update(found)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from tiny_harness.task.transcript import Source, Usage
@@ -19,3 +20,10 @@ class ModelCall:
     usage: Usage
     started_at: float
     ended_at: float
+
+    @property
+    def as_json(self) -> str:
+        return MODEL_CALL.dump_json(self).decode()
+
+
+MODEL_CALL = TypeAdapter(ModelCall)

@@ -23,8 +23,8 @@ _AS_TUPLE = GetPydanticSchema(lambda _, schema_of: schema_of(_ROLES))
 
 
 def _small(claims: JsonObject) -> JsonObject:
-    text = to_json(claims)
-    if len(text) > MAX_CLAIMS_BYTES or depth(punctuation(text)) > MAX_CLAIMS_NESTING:
+    text = to_json(claims) if claims else b""
+    if text and (len(text) > MAX_CLAIMS_BYTES or depth(punctuation(text)) > MAX_CLAIMS_NESTING):
         raise ValueError(
             f"must be at most {MAX_CLAIMS_BYTES} bytes of JSON, {MAX_CLAIMS_NESTING} levels deep"
         )

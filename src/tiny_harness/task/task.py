@@ -24,7 +24,7 @@ from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, FileAdded, Status, StatusChanged, TextStreamed
 from tiny_harness.task.files import MAX_FILES, Attachment
-from tiny_harness.task.model_calls import MAX_KEPT, ModelCall
+from tiny_harness.task.model_calls import MAX_KEPT, MODEL_CALL, ModelCall
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
@@ -114,8 +114,8 @@ class Task(BaseModel):
     suspects: list[str] = Field(default_factory=list[str])
     """Failed tasks that its first step is being tried without."""
     own_usage: Usage = Usage()
-    model_calls: list[ModelCall] = Field(default_factory=list[ModelCall])
-    """The newest."""
+    paid_for: list[str] = Field(default_factory=list[str])
+    """Its newest model calls, each as JSON. Every commit loads and saves them, and few read them."""
     charged_usd: float = 0
     """How much of its cost has been counted against its user's daily limit."""
     plan: list[JsonObject] = Field(default_factory=list[JsonObject])
@@ -194,6 +194,10 @@ class Task(BaseModel):
         whose = {"agent": self.agent, "task_id": self.id, "user": self.user_id or None}
         of_calls = (entry for call in self.calls.values() for entry in call.new_audit)
         return [entry.model_copy(update=whose) for entry in (*self.new_changes, *of_calls)]
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [*map(MODEL_CALL.validate_json, self.paid_for)]
 
     @property
     def usage(self) -> Usage:
@@ -333,7 +337,7 @@ class Task(BaseModel):
 
     def spend(self, made: Sequence[ModelCall]) -> None:
         self.own_usage = sum((call.usage for call in made), self.own_usage)
-        self.model_calls = [*self.model_calls, *made][-MAX_KEPT:]
+        self.paid_for = [*self.paid_for, *(call.as_json for call in made)][-MAX_KEPT:]
 
     def resolve(
         self,
