@@ -19,7 +19,7 @@ _RECENT_CALLS = 25
 
 
 def details(task: Task) -> JsonObject:
-    return _of_calls(task, 0) | {MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls]}
+    return {**_of_calls(task, 0), MODEL_CALLS_KEY: [_describe_model_call(call) for call in task.model_calls]}
 
 
 def _of_calls(task: Task, first_call: int) -> JsonObject:
