@@ -48,6 +48,7 @@ def run_as_shown(command, lines, folder, ids={}):  # noqa: B006
     return ran.returncode
 
 
+@pytest.mark.long
 def test_the_incident_goes_from_alert_to_settlement(desk, tmp_path):
     shop, check = desk / "shop/orders.py", desk / "checks.py"
     shop.write_text(shop.read_text().replace("if __name__", CRASHING))
