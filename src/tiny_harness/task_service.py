@@ -199,9 +199,7 @@ class TaskService:
 
     async def cancel(self, participant: Participant | None, task_id: str) -> Task:
         def end(task: Task) -> None:
-            if task.state.terminal:
-                raise TaskEnded(task.state)
-            task.cancel()
+            cancel(task)
             if participant and participant.id != task.reporter:
                 task.new_changes.append(AuditEntry(event="canceled", by=participant.id, via="route"))
 
@@ -388,3 +386,9 @@ class TaskService:
 
 def _for(participant: Participant | None, webhook: Webhook | None) -> Webhook | None:
     return replace(webhook, roles=tuple(participant.roles)) if webhook and participant else webhook
+
+
+def cancel(task: Task) -> None:
+    if task.state.terminal:
+        raise TaskEnded(task.state)
+    task.cancel()

@@ -39,7 +39,7 @@ async def result_or_doubts(
     ]:
         if task_id != task.id and await matcher.is_same(task_id, made):
             is_free = task_id in earlier and _has_succeeded(made) and f"{task_id}.{made.number}" not in taken
-            if is_free and (result := await matcher.result_of(task_id, made)):
+            if is_free and (result := (await matcher.in_transcript(task_id, made))[1]):
                 return await _reuse(call, task_id, made, result)
             same.append(made)
     more = Doubts.among(same)
@@ -77,25 +77,24 @@ class _Matcher:
             return True
         name = self._call.record.tool_call.name
         # Release 0.1 kept neither the fingerprint of a finished call nor the name that the model used.
-        if made.tool_call.name == name or not made.fingerprint:
-            for written, _ in await self._written(task_id, made):
-                with suppress(ToolError):
-                    is_alike = (
-                        self._as_written(read_arguments(written.arguments)).plain == self._fingerprint.plain
-                    )
-                    return is_alike and written.name == name
-        return False
+        if made.tool_call.name != name and made.fingerprint:
+            return False
+        written, _ = await self.in_transcript(task_id, made)
+        if written is None or written.name != name:
+            return False
+        try:
+            return self._as_written(read_arguments(written.arguments)).plain == self._fingerprint.plain
+        except ToolError:
+            return False
 
-    async def result_of(self, task_id: str, made: Call) -> ToolResult | None:
-        return next((result for _, result in await self._written(task_id, made)), None)
-
-    async def _written(self, task_id: str, made: Call) -> list[tuple[ToolCall, ToolResult | None]]:
-        """Empty if its task has just been deleted."""
+    async def in_transcript(self, task_id: str, made: Call) -> tuple[ToolCall | None, ToolResult | None]:
+        """Neither is there if its task has just been deleted."""
         if task_id not in self._transcripts:
             conversations = self._call.agent.store.conversations
             entries = await self._call.attempt.insist(lambda: conversations.entries(task_id, 0))
             self._transcripts[task_id] = calls_made(entries)
-        return self._transcripts[task_id][made.number : made.number + 1]
+        transcript = self._transcripts[task_id]
+        return transcript[made.number] if made.number < len(transcript) else (None, None)
 
 
 def _has_succeeded(made: Call) -> bool:

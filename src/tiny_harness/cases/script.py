@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from tiny_harness.cases.case import Answer, CaseCall, Step
 from tiny_harness.cases.facts import missing, words_of
+from tiny_harness.task.decisions import same_json
 from tiny_harness.task.progress import MODEL_FAILED
 from tiny_harness.task.transcript import JsonObject
 
@@ -153,8 +154,7 @@ def _unlike(expected: JsonValue, given: JsonValue, place: str) -> list[str]:
     if isinstance(expected, list) and isinstance(given, list) and len(expected) == len(given):
         pairs = enumerate(zip(expected, given, strict=True), 1)
         return [problem for number, pair in pairs for problem in _unlike(*pair, f"{place} #{number}")]
-    is_same = expected == given and isinstance(expected, bool) == isinstance(given, bool)
-    return [] if is_same else [f"{place} is {_short(given)}, and not {_short(expected)}."]
+    return [] if same_json(expected, given) else [f"{place} is {_short(given)}, and not {_short(expected)}."]
 
 
 def _named(call: CaseCall) -> str:

@@ -70,6 +70,6 @@ async def with_settlements(fleet: Fleet, found: Found) -> Found:
 async def opened_by(member: Member, agent: str, users: Sequence[str], message_id: str) -> str | None:
     """The task that an agent's request made. The member may or may not have believed who the user is."""
     for user_id in (*users, agent):
-        if task_id := await member.store.opened_by(agent, user_id, message_id):
+        if task_id := await member.store.task_with(agent, message_id, user_id):
             return task_id
     return None

@@ -11,8 +11,9 @@ from tiny_harness.operations.find import ListedTask
 from tiny_harness.operations.fleet import Fleet, Found, NoSuchTask, Operator
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.task.budget import Budget, Lineage
-from tiny_harness.task.retries import CannotRetry, successor
+from tiny_harness.task.retries import successor
 from tiny_harness.task.task import Task
+from tiny_harness.task_service import TaskEnded, cancel
 from tiny_harness.telemetry.trace_ids import begin_trace
 
 
@@ -21,15 +22,16 @@ class AlreadyEnded(HarnessError):
 
 
 async def cancel_task(found: Found, by: Operator) -> None:
-    def cancel(task: Task) -> None:
-        if task.state.terminal:
-            raise AlreadyEnded(f"The task {task.id} has already ended.")
-        task.cancel()
+    def end(task: Task) -> None:
+        cancel(task)
         task.new_changes.append(by.entry("canceled"))
 
     async with found.member.waking() as wake:
-        with _unless_deleted():
-            wake(await found.member.store.change(found.task.id, cancel))
+        try:
+            with _unless_deleted():
+                wake(await found.member.store.change(found.task.id, end))
+        except TaskEnded:
+            raise AlreadyEnded(f"The task {found.task.id} has already ended.") from None
 
 
 async def retry_task(found: Found, by: Operator) -> ListedTask:
@@ -40,11 +42,8 @@ async def retry_task(found: Found, by: Operator) -> ListedTask:
     tells_time = SLEEP.name in settings.tools.builtin
     task = successor(failed, transcript, budget, begin_trace({}), tells_time=tells_time)
     async with member.waking() as wake:
-        try:
-            with _unless_deleted():
-                wake(await member.store.retry(failed.id, task, by.entry("retried", task.id)))
-        except CannotRetry as error:
-            raise HarnessError(str(error)) from None
+        with _unless_deleted():
+            wake(await member.store.retry(failed.id, task, by.entry("retried", task.id)))
     return ListedTask.of(task)
 
 

@@ -86,7 +86,7 @@ async def _show(fleet: Fleet, found: Found, *, tree: bool) -> ShownTask:
     member, task = found
     store = member.store
     snapshot = await store.queries.snapshot(task)
-    entries = await store.conversations.entries(task.id, 0)
+    entries = await store.conversations.placed_transcript(task.id)
     calls: list[ShownCall] = []
     for (_, call), (written, result) in zip(sorted(task.calls.items()), calls_made(entries), strict=False):
         known = call.sub_task
@@ -100,7 +100,7 @@ async def _show(fleet: Fleet, found: Found, *, tree: bool) -> ShownTask:
         task=wire.to_json(wire.task_to_wire(snapshot._replace(url=member.settings.base_url))),
         user=task.user,
         calls=calls,
-        transcript=await store.conversations.transcript(task.id),
+        transcript=[*entries.values()],
         audit=await store.audit.of(task.id),
         id=task.id,
         agent=task.agent,

@@ -34,8 +34,13 @@ async def open_stand_in(
     """Its MCP servers run, with a new state folder, so that the model is shown today's tools."""
     add_secrets(settings.secrets())
     with tempfile.TemporaryDirectory(prefix="tiny-harness-") as folder:
-        apart = {"state_dir": Path(folder), "store": None, "budget": {"daily_cost_per_user": None}}
-        settings = settings.replace({**apart, "fallback": None})  # Its pass would be taken for the model's.
+        apart = {
+            "state_dir": Path(folder),
+            "store": None,
+            "budget": {"daily_cost_per_user": None},
+            "fallback": None,  # Its pass would be taken for the model's.
+        }
+        settings = settings.replace(apart)
         unused = tuple(f"{settings.label}: {place}" for place in _UNUSED_SECRETS)
         if problems := [each for each in settings.missing_secrets() if not each.startswith(unused)]:
             raise ConfigError(*problems)

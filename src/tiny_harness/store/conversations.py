@@ -106,8 +106,11 @@ class Conversations:
         return (await self.turns(task.model_copy(update={"id": ""})))[:-1]
 
     async def transcript(self, task_id: str) -> list[Entry]:
+        return [*(await self.placed_transcript(task_id)).values()]
+
+    async def placed_transcript(self, task_id: str) -> dict[int, Entry]:
         rows = await self._read(lambda db: db.execute(_ENTRIES, {"of": self._agent, "key": task_id}).all())
-        return [ENTRY.validate_json(row.body) for row in rows]
+        return {row.position: ENTRY.validate_json(row.body) for row in rows}
 
     async def entries(self, task_id: str, start: int) -> dict[int, Entry]:
         """By position, from that one on, without summaries."""

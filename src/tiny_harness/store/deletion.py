@@ -10,13 +10,11 @@ from tiny_harness.store import rows
 from tiny_harness.store.audit import Audit
 from tiny_harness.store.database import Database
 from tiny_harness.store.files import Files
-from tiny_harness.store.tables import micros, tallies, tasks
+from tiny_harness.store.tables import ENDED, micros, tallies, tasks
 from tiny_harness.task.audit import AuditEntry
-from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 
 _BATCH = 200
-_ENDED = [state.value for state in State if state.terminal]
 
 
 class Deletion:
@@ -28,7 +26,7 @@ class Deletion:
         cutoff, has_deleted = micros(time.time() - older_than), False
         query = select(tasks.c.task).where(
             tasks.c.agent == self._agent,
-            tasks.c.state.in_(_ENDED),
+            tasks.c.state.in_(ENDED),
             tasks.c.status_at < cutoff,
             ~tasks.c.busy,
         )

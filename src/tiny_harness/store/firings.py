@@ -2,8 +2,7 @@
 
 from sqlalchemy import Connection, Select, select
 
-from tiny_harness.store.tables import tasks
-from tiny_harness.task.states import State
+from tiny_harness.store.tables import UNFINISHED, tasks
 from tiny_harness.task.task import Task
 
 _BATCH = 8
@@ -15,7 +14,7 @@ def last_task(connection: Connection, agent: str, reporter: str, context_id: str
     It comes without its calls and its counters.
     """
     in_context = select(tasks.c.body).filter_by(agent=agent, context=context_id)
-    unfinished = in_context.where(tasks.c.state.in_([state.value for state in State if not state.terminal]))
+    unfinished = in_context.where(tasks.c.state.in_(UNFINISHED))
     newest = in_context.filter_by(reporter=reporter).order_by(tasks.c.created_at.desc())
     return _first_scheduled(connection, unfinished) or _first_scheduled(connection, newest)
 

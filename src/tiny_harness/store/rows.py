@@ -92,7 +92,7 @@ def load(
     """Without `all_calls`, only those of the last step are loaded."""
     for row in (_LOAD_TO_CHANGE if to_change else _LOAD).rows(connection, {"agent": agent, "task": task_id}):
         task = (stored := from_row(connection, row[:-3], all_calls=all_calls)).task
-        task.has_doubts = bool(row[-1])
+        task.has_doubts, stored.flags = bool(row[-1]), _flag_rows(task)
         stored.indexed = {
             "pending_wake": task.pending_wake,
             "state": task.state.value,
@@ -107,7 +107,7 @@ def load(
 def from_row(connection: Connection, row: TaskRow, *, all_calls: bool) -> Stored:
     task = Task.model_validate_json(row[0])
     task.version, task.seq, task.attempt, task.pending_wake, task.text_from = row[1:]
-    stored = Stored(task, task.state, flags=_flag_rows(task))
+    stored = Stored(task, task.state)
     _load_calls(connection, stored, first=0 if all_calls else task.first_call)
     return stored
 

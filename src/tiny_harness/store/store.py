@@ -76,14 +76,12 @@ class Store:
         )
         return _of(reporter, stored.task)
 
-    async def task_with(self, reporter: str, message_id: str) -> str | None:
-        """The id of the task that this message opened, or that it reached as a reply with `in_any_task`."""
-        key = _message_key(reporter, "", message_id)
-        return await self._database.read(lambda connection: self._seen(connection, key))
+    async def task_with(self, reporter: str, message_id: str, user_id: str | None = None) -> str | None:
+        """The id of the task that this message opened, or that it reached as a reply with `in_any_task`.
 
-    async def opened_by(self, reporter: str, user_id: str, message_id: str) -> str | None:
-        """The id of the task that this message opened for that user."""
-        key = _opening_key(reporter, user_id, message_id)
+        `user_id` is for whom a trusted reporter sent it.
+        """
+        key = _opening_key(reporter, reporter if user_id is None else user_id, message_id)
         return await self._database.read(lambda connection: self._seen(connection, key))
 
     async def create(self, task: Task, message_id: str, webhook: Webhook | None) -> Task:

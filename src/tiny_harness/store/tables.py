@@ -20,7 +20,12 @@ from sqlalchemy import (
     text,
 )
 
+from tiny_harness.task.states import State
+
 metadata = MetaData()
+
+ENDED = [state.value for state in State if state.terminal]
+UNFINISHED = [state.value for state in State if not state.terminal]
 
 
 class _Partial(TypedDict):

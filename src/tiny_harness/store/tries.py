@@ -3,13 +3,10 @@
 from sqlalchemy import ColumnElement, Connection, or_, select
 
 from tiny_harness.store.database import Database
-from tiny_harness.store.tables import calls, micros, tasks
+from tiny_harness.store.tables import ENDED, UNFINISHED, calls, micros, tasks
 from tiny_harness.task.calls import Call
 from tiny_harness.task.retries import CannotRetry
-from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
-
-_UNFINISHED = [state.value for state in State if not state.terminal]
 
 
 class Tries:
@@ -40,7 +37,6 @@ class Tries:
             if is_known
             else in_conversation(task)
         )
-        ended = [state.value for state in State if state.terminal]
         query = (
             select(calls.c.task, calls.c.body)
             .join(tasks, (tasks.c.agent == calls.c.agent) & (tasks.c.task == calls.c.task))
@@ -48,8 +44,8 @@ class Tries:
             .where(or_(*(calls.c.body.contains(text) for text in (fingerprint, '"edited":{', '"reused":"'))))
         )
         halves = [
-            query.where(tasks.c.state.in_(_UNFINISHED)),
-            query.where(tasks.c.state.in_(ended), tasks.c.status_at >= micros(since)),
+            query.where(tasks.c.state.in_(UNFINISHED)),
+            query.where(tasks.c.state.in_(ENDED), tasks.c.status_at >= micros(since)),
         ]
         rows = await self._read(
             lambda connection: [row for half in halves for row in connection.execute(half)]
@@ -62,7 +58,7 @@ def take_turn(connection: Connection, task: Task) -> None:
     in_context = select(tasks.c.task).filter_by(
         agent=task.agent, reporter=task.reporter, context=task.context_id
     )
-    if other := connection.scalar(in_context.where(tasks.c.state.in_(_UNFINISHED)).limit(1)):
+    if other := connection.scalar(in_context.where(tasks.c.state.in_(UNFINISHED)).limit(1)):
         raise CannotRetry(
             f"The task {other}, of the same conversation, has not ended. Wait for it, or cancel it."
         )

@@ -7,12 +7,10 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from tiny_harness.store.database import Database
 from tiny_harness.store.statement import Statement
-from tiny_harness.store.tables import agents, micros, tasks
-from tiny_harness.task.states import State
+from tiny_harness.store.tables import UNFINISHED, agents, micros, tasks
 
 _BATCH = 200
 _OVERDUE_SECONDS = 60
-_UNFINISHED = [state.value for state in State if not state.terminal]
 _CLEAR_MARK = Statement[None](
     "UPDATE harness_tasks SET pending_wake = 0 WHERE agent = :agent AND task = :task AND pending_wake = :mark"
 )
@@ -35,7 +33,7 @@ class Upkeep:
         def adopt(connection: Connection) -> None:
             connection.execute(strand.where(tasks.c.busy))
             if connection.scalar(known) != temporal:
-                connection.execute(strand.where(tasks.c.state.in_(_UNFINISHED)))
+                connection.execute(strand.where(tasks.c.state.in_(UNFINISHED)))
                 connection.execute(delete(agents).filter_by(agent=self._agent))
                 connection.execute(insert(agents).values(agent=self._agent, temporal=temporal))
 

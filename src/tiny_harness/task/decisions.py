@@ -58,7 +58,7 @@ def _edited(shown: JsonObject, wanted: JsonObject, editable: tuple[str, ...]) ->
     """The arguments after the edit, or None if it changes nothing."""
     if nests_too_deep(wanted):
         raise BadEdit(f"The arguments nest over {MAX_NESTING} levels deep.")
-    kept = {name: value for name, value in shown.items() if name in wanted and _same(value, wanted[name])}
+    kept = {name: value for name, value in shown.items() if name in wanted and same_json(value, wanted[name])}
     changed = (shown.keys() | wanted.keys()) - kept.keys()
     if forbidden := sorted(changed.difference(editable)):
         allowed = (
@@ -68,10 +68,10 @@ def _edited(shown: JsonObject, wanted: JsonObject, editable: tuple[str, ...]) ->
     return wanted | kept if changed else None
 
 
-def _same(one: JsonValue, other: JsonValue) -> bool:
+def same_json(one: JsonValue, other: JsonValue) -> bool:
     """As JSON has it, where 900.0 is 900, and true is not 1."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[name], other[name]) for name in one)
+        return one.keys() == other.keys() and all(same_json(one[name], other[name]) for name in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same_json, one, other))
     return one == other and isinstance(one, bool) == isinstance(other, bool)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from uuid import uuid4
 
+from tiny_harness.errors import HarnessError
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.events import MessageReceived
 from tiny_harness.task.progress import GO_ON, WRONG_SHAPE
@@ -20,8 +21,8 @@ RETRY = (
 _TIME_NOTE = re.compile(rf"\[{TIME_NOW} \w+, [0-9T:-]+Z\.\]")
 
 
-class CannotRetry(Exception):
-    """The text is for the operator."""
+class CannotRetry(HarnessError):
+    pass
 
 
 def _is_from_user(message: UserMessage) -> bool:
