@@ -175,3 +175,11 @@ async def test_a_foreign_peer_cannot_put_another_users_task_into_a_chain(started
     assert await listed(cli, "--outcome", "failed") == [("desk", "Go.")]
     await cli("erase", "--user", "alice", "--yes")
     assert await listed(cli) == [("ledger", "Mine.")]
+
+
+async def test_a_wait_for_a_callback_is_told_from_a_sleep(chain, cli):
+    agents = await chain(deferred={"pay": "7d"})
+    for text in ("pay 1", "sleep"):
+        await agents.desk.send(text)
+
+    assert await listed(cli, "--agent", "desk", "--waiting", "callback") == [("desk", "pay 1")]

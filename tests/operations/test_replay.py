@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import desk
 from tests.support.models import Held, last_results
+from tests.support.terminal import Terminal
 from tests.support.waiting import reaches
 from tiny_harness import ConfigError, File, ModelError, OutcomeUnknown, Reply, Usage
 from tiny_harness.testing import ScriptedModel, call, cases, replay
@@ -284,3 +285,13 @@ async def test_a_reply_during_which_the_user_wrote_and_the_time_are_as_they_were
 async def test_a_models_words_cannot_pass_for_a_line_of_the_report(case):
     result = await replay(case, {}, model=ScriptedModel(call("x\npass  other.yaml"), "Done."))
     assert [line[:4] for line in str(result).splitlines() if not line.startswith(" ")] == ["FAIL"]
+
+
+async def test_a_terminal_shows_a_progress_bar(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    desk.write_agent(tmp_path, "desk")
+    (tmp_path / "hello.yaml").write_text("agent: desk\nconfig: desk.toml\nsteps:\n- user: hello\n")
+
+    async with Terminal("eval", "run", tmp_path, "--repeat", 3) as terminal:
+        assert await terminal.exit_code() == 0
+    assert [text for text in ("Replaying", "0/3", "3/3", "1 of 1 cases") if text not in terminal.screen] == []

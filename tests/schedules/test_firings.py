@@ -8,11 +8,12 @@ from temporalio.client import ScheduleHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.a2a import Puppet
-from tests.support.operations import list_schedules, list_tasks, run_schedule
+from tests.support.operations import OLGA, list_schedules, list_tasks, run_schedule
 from tests.support.postgres import new_database
 from tests.support.schedules import SECOND, begin_firing, described, fire, firing_times, once_made
 from tests.support.waiting import eventually, reaches
 from tiny_harness import HarnessError
+from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.operations.schedules import delete_schedules
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel
@@ -88,6 +89,23 @@ async def test_no_task_starts_while_the_last_is_parked_whatever_temporal_has_los
     await agent.send("CAD", task_id=parked, **OWNER)
     await fire(*at_temporal(agent), FIRST + 3 * DAY)
     assert len(await all_completed(agent)) == 2
+
+
+async def test_an_operators_run_and_deletion_are_in_the_audit_record(start):
+    agent = await start(Puppet(), schedules=[nightly()])
+    settings = agent.harness.settings
+    await once_made(*at_temporal(agent))
+    task_id = await run_schedule(settings, "nightly")
+    await delete_schedules(settings, OLGA)
+
+    started, deleted = [entry async for entry in audit_entries(settings)]
+    assert (started.event, started.by, started.task_id, started.text) == (
+        "started",
+        "olga",
+        task_id,
+        "nightly",
+    )
+    assert (deleted.event, deleted.by, "nightly" in deleted.text) == ("unscheduled", "olga", True)
 
 
 async def test_a_callers_task_in_the_same_context_holds_up_no_schedule(start):
