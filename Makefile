@@ -12,7 +12,7 @@ PYTEST = $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 help:
 	@echo "make demo          run the five agents of examples/support-desk (flags go in ARGS)"
 	@echo "make test          run the tests (pytest's arguments go in ARGS)"
-	@echo "make test-long     run the few long tests, which make test leaves out"
+	@echo "make test-long     run the slow tests, which make test leaves out"
 	@echo "make lint          check formatting, types and the order of imports"
 	@echo "make bench         run the benchmark (measures and flags go in ARGS)"
 	@echo "make faults        run the fault injection"

@@ -10,6 +10,7 @@ import anyio
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from tests.support.clock import Clock
 from tiny_harness import Settings
 from tiny_harness.durable.connection import connect
 from tiny_harness.testing import running_agent
@@ -49,6 +50,11 @@ def temporal_address(tmp_path_factory):
     with ExitStack() as stack:
         portal = stack.enter_context(start_blocking_portal())
         yield stack.enter_context(portal.wrap_async_context_manager(connect(settings))).address
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

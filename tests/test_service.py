@@ -34,7 +34,8 @@ async def test_a_running_harness_answers_at_the_root_of_its_real_port_until_the_
         async with running_harness(settings, log_stream=logs) as running:
             task = await anyio.to_thread.run_sync(AgentClient(running.base_url).send, "hello")
             assert text_of(task) == "v1: hello"
-            assert (await http.get(f"{running.base_url}/health")).json() == {"status": "ok"}
+            for path in ("health", "health/live"):
+                assert (await http.get(f"{running.base_url}/{path}")).json() == {"status": "ok"}
             assert running.settings.server.bind in running.base_url
             assert await running.client.service_client.check_health()
         with pytest.raises(httpx.ConnectError):
@@ -58,6 +59,7 @@ async def test_an_error_in_the_block_comes_out_as_itself(settings):
             raise KeyError
 
 
+@pytest.mark.long
 def test_serve_returns_1_for_a_busy_port_and_0_after_sigterm(tmp_path):
     command = [sys.executable, "-c", PROGRAM, write_agent(tmp_path, "a")]
     with subprocess.Popen(

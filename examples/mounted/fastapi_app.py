@@ -41,7 +41,8 @@ def load(file: Path) -> Settings:
     plain = Settings.load(file)
     peers = [{"id": peer.id, "token_env": "OWN_TOKEN"} for peer in plain.agents]
     env = {**os.environ, "OWN_TOKEN": token_of(plain.agent.id)}
-    return Settings.load(file, env=env, overrides={"server": {"base_url": BASE_URL}, "agents": peers})
+    server = {"base_url": BASE_URL, "ui": True}
+    return Settings.load(file, env=env, overrides={"server": server, "agents": peers})
 
 
 agents = [load(file) for file in FILES]

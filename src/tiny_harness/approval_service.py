@@ -7,10 +7,12 @@ from tiny_harness.agent.screens.screen import Screen, Screening
 from tiny_harness.agent.tools.arguments import schema_problems
 from tiny_harness.config.values import is_valid_id
 from tiny_harness.durable.dispatcher import Dispatcher
+from tiny_harness.store.files import StoredFile
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store
 from tiny_harness.task import decisions
 from tiny_harness.task.approvals import Channel, Decision
+from tiny_harness.task.edits import BadEdit
 from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Task
 
@@ -47,7 +49,7 @@ async def decide(
         call = decisions.decide(task, approval_id, decision, by, via)
         schema = call.terms and call.terms.parameters
         if call.edited is not None and schema and (problems := schema_problems(call.edited, schema)):
-            raise decisions.BadEdit(f"The tool does not take those arguments: {'; '.join(problems):.500}")
+            raise BadEdit(f"The tool does not take those arguments: {'; '.join(problems):.500}")
 
     try:
         return await store.change(approval.task_id, take)
@@ -55,17 +57,32 @@ async def decide(
         raise UnknownApproval from None
 
 
+async def file_of(store: Store, approval_id: str, file_id: str, by: Participant | None) -> StoredFile:
+    """One that an open request names, for somebody who may decide it. Raises UnknownApproval."""
+    found = await store.approvals.find(approval_id) if is_valid_id(approval_id) else None
+    if found and by and found[1].admits(by):
+        with suppress(UnknownTask):
+            task = await store.get(found[0].task_id, all_calls=False)
+            for call in task.open_calls:
+                is_open = call.request and call.request.request_id == approval_id and not call.response
+                if is_open and call.terms and any(file.id == file_id for file in call.terms.files):
+                    for stored in await store.files.of_conversation(task, call.number):
+                        if stored.file.id == file_id:
+                            return stored
+    raise UnknownApproval
+
+
 async def recheck_requests(store: Store, dispatcher: Dispatcher) -> None:
-    """After an edit of the rules, have each open request held against them, so that it has today's terms."""
+    """Wake each task whose open request was made under other rules, so that the current ones apply to it."""
 
     def wake(task: Task) -> None:
         for call in task.open_calls:
-            if call.terms:
+            if call.has_own_approval:
                 call.take_news()
         task.owe_wake()
 
     for task_id in await store.approvals.tasks_under_other_rules():
-        await dispatcher.room()
+        await dispatcher.wait_for_room()
         with suppress(UnknownTask):
             dispatcher.dispatch(await store.change(task_id, wake, all_calls=False))
             await store.approvals.mark_rechecked(task_id)

@@ -22,7 +22,7 @@ from tiny_harness.task.events import FileAdded, Status, TextStreamed
 from tiny_harness.task.people import Participant
 from tiny_harness.task.privacy import sees_details
 from tiny_harness.task.progress import MAX_CALLS
-from tiny_harness.task.requests import Incoming
+from tiny_harness.task.requests import UNKNOWN_REQUEST, Incoming
 from tiny_harness.task.snapshot import Snapshot
 from tiny_harness.task.speech import MessageEnd, Speech, Words
 from tiny_harness.task.states import State
@@ -103,13 +103,14 @@ class ChatService:
     ) -> Sent:
         """Give a message to the task `after` if that is unfinished, and otherwise to a new one.
 
-        It answers no request. A message counts once for its id, whichever task took it.
+        It answers no request, and is dropped if one is showing, as its sender is then shown that.
+        A message counts once for its id, whichever task took it.
         """
         if task := await self.task_with(message_id):
             return Sent(task)
         if after and not after.state.terminal:
             with suppress(TaskEnded):
-                return Sent(await self._reply(message_id, message, after, {"request_id": ""}))
+                return Sent(await self._reply(message_id, message, after, UNKNOWN_REQUEST))
         sent = Envelope(self._participant, str(uuid4()), message_id, context_id)
         return Sent(await self._tasks.open(sent, message, Lineage(), trace))
 

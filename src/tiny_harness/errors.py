@@ -13,6 +13,11 @@ class ConfigError(HarnessError):
         self.problems = problems
 
 
+def exit_code(error: BaseException) -> int:
+    """2 tells a service manager that starting again will not help."""
+    return 2 if isinstance(error, ConfigError) else 1
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The first real error inside the groups that task groups wrap around it."""
     match error:

@@ -29,7 +29,7 @@ from tiny_harness.web.routes import DEFAULT_OPTIONS, RouteOptions
 
 __all__ = ["harness_router", "operator_router"]
 
-_UNDOCUMENTED = ("/ui", "/v1/")  # The console's files, and A2A 0.3.
+_UNDOCUMENTED = ("/ui", "/console/", "/v1/")  # The console's, and A2A 0.3.
 
 _running = WeakKeyDictionary[FastAPI, list[Harness]]()
 
@@ -63,8 +63,12 @@ def harness_router(
 
     router = APIRouter(lifespan=lifespan, tags=[harness.settings.agent.id])
     for route in harness.routes(participant, options):
+        # The console's page load and a preflight have no token, and a plain route has no dependencies.
+        if route.path.startswith("/ui") and not harness.settings.server.ui_dir:
+            router.routes.append(Route(route.path, route.endpoint, include_in_schema=False))
+            continue
         for method in sorted(route.methods or ()):
-            if method == "OPTIONS":  # A preflight has no credentials, and a plain route has no dependencies.
+            if method == "OPTIONS":
                 router.routes.append(Route(route.path, route.app, methods=[method], include_in_schema=False))
             else:
                 _add(router, harness.settings.agent.id, route, method)

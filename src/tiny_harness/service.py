@@ -1,30 +1,24 @@
 """One agent on a port of its own, for programs that have no web app to mount it on."""
 
-import signal
 import socket
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
 from typing import TextIO
 from urllib.parse import unquote, urlsplit
 
-import anyio
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount
 
 from tiny_harness.agent.commands import Command
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.concurrency import racing
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import Client
-from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.harness import Harness
-from tiny_harness.memory import exiting_without_memory
+from tiny_harness.process import StopSignals, run_process
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.observe import observe
-from tiny_harness.web.connections import allow_enough_files
-from tiny_harness.web.health import health_response
+from tiny_harness.web.health import health_routes
 from tiny_harness.web.server import address_of, listen, serve_http, warn_if_exposed
 
 __all__ = ["Harness", "RunningHarness", "observe", "running_harness", "serve"]
@@ -73,32 +67,26 @@ async def running_harness(
 
 async def serve(settings: Settings, *, with_worker: bool = False) -> int:
     """Own the process: set up logging, serve one agent until SIGTERM or Ctrl-C, and return the exit code."""
-    try:
-        observe(settings)
-        allow_enough_files()
-        with exiting_without_memory(), anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async with (
-                racing(lambda: anext(signals)),
-                running_harness(settings, with_worker=with_worker) as running,
-            ):
+    signals = StopSignals()
+
+    async def service() -> int:
+        with signals.until_stop:
+            async with running_harness(settings, with_worker=with_worker) as running:
                 slash = "/" if urlsplit(running.base_url).path else ""  # Some clients need it after a path.
                 _log.info("ready at %s%s", running.base_url, slash)
                 await running.wait()
-    except HarnessError as error:
-        _log.error("%s", error)
-        return 2 if isinstance(error, ConfigError) else 1
-    return 0
+        return 0
+
+    return await run_process(settings, signals, service)
 
 
 @asynccontextmanager
 async def _serving(harness: Harness, sock: socket.socket) -> AsyncGenerator[None]:
-    async def health(request: Request) -> Response:
-        return await health_response({harness.settings.agent.id: harness.check_health})
-
+    health = health_routes(lambda: {harness.settings.agent.id: harness.check_health})
     # A proxy may pass the path of the public URL on, or strip it.
     paths = dict.fromkeys([unquote(urlsplit(harness.url).path), ""])
     agent = harness.asgi_app()
-    app = Starlette(routes=[Route("/health", health), *(Mount(path, agent) for path in paths)])
+    app = Starlette(routes=[*health, *(Mount(path, agent) for path in paths)])
     async with racing(lambda: serve_http(app, sock)):  # Callers who come early wait in the backlog.
         try:
             yield

@@ -10,7 +10,7 @@ from tiny_harness.config import Settings
 from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.service import ServerSettings
 from tiny_harness.task.people import EVERYONE
-from tiny_harness.web.identity import exposed_default
+from tiny_harness.web.identity import exposed_default, missing_token
 
 _GIVE_ROLES = "Set [server] roles_header or, if a resolver gives the roles, name it with --participant."
 
@@ -93,6 +93,12 @@ def _late_expiries(settings: Settings, agents: Sequence[Settings]) -> Iterator[s
                 f"{_rule_name(settings, index)} expires later than the [budget] deadline in {label}, so the "
                 "task fails while its request is open. Shorten `expires`, or lengthen the deadline."
             )
+    for tool, seconds in settings.tools.deferred.items():
+        if seconds > deadline:
+            yield (
+                f'[tools] deferred waits longer for "{tool}" than the [budget] deadline in {label}, so the '
+                "task fails before a late answer. Shorten the wait, or lengthen the deadline."
+            )
 
 
 def _rule_name(settings: Settings, index: int) -> str:
@@ -146,6 +152,8 @@ def _sibling_warnings(
         return any(entry in known_as or (has_resolver and _is_role(entry)) for entry in people)
 
     place = f'[[agents]] "{peer.id}"'
+    if has_resolver and (warning := missing_token(settings, peer)):
+        yield warning
     if not may_be_among(server.callers):
         yield f'{place} refuses this agent\'s tasks. Add "{name}" to [server] callers in {sibling.label}.'
     harm = next(filter(None, map(_harm_without_user, _chain(sibling, agents, with_user=True))), None)

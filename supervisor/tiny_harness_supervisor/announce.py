@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import local_url
 from tiny_harness.telemetry.logs import get_logger
+from tiny_harness.web.identity import missing_token
 from tiny_harness.web.protocols import protocols_of
 from tiny_harness.web.server import address_of, warn_if_exposed
 from tiny_harness_supervisor.agents import Agents
+from tiny_harness_supervisor.bases import sharing_warnings
 from tiny_harness_supervisor.cli.terminal import printable
 from tiny_harness_supervisor.plan import Plan
 
@@ -20,12 +22,12 @@ _log = get_logger(__name__)
 
 
 def started(plan: Plan, agents: Sequence[Settings], sock: socket.socket | None) -> None:
+    warn_of_mistakes(plan, agents)
     if sock is None:
         _log.info("ready for work")
         return
     if plan.participant is None:
         warn_if_exposed(sock)
-    warn_of_nameless_siblings(plan, agents)
     url = local_url(address_of(sock))
     _log.info("ready at %s", url)
     print(printable(_banner(plan, agents, url)), flush=True)
@@ -36,16 +38,14 @@ def status(agents: Agents, sock: socket.socket | None) -> str:
     return f"Serving {running} at {address_of(sock)}" if sock else f"Working for {running}"
 
 
-def warn_of_nameless_siblings(plan: Plan, agents: Sequence[Settings]) -> None:
-    """A resolver replaces the header in which an agent names itself to its peers."""
+def warn_of_mistakes(plan: Plan, agents: Sequence[Settings]) -> None:
     ids = {settings.agent.id for settings in agents}
     for settings in agents:
+        for warning in sharing_warnings(settings):
+            _log.warning("%s: %s", settings.label, warning)
         for peer in settings.agents:
-            if plan.participant and peer.id in ids and not peer.token_env:
-                _log.warning(
-                    f'{settings.label}: [[agents]] "{peer.id}" has no token_env, so the resolver may refuse '
-                    f'its delegations. Give it a token that the resolver maps to "{settings.agent.id}".'
-                )
+            if plan.participant and peer.id in ids and (warning := missing_token(settings, peer)):
+                _log.warning("%s: %s", settings.label, warning)
 
 
 def _banner(plan: Plan, agents: Sequence[Settings], url: str) -> str:

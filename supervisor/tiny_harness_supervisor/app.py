@@ -15,7 +15,7 @@ from tiny_harness.harness import Harness, operator_routes
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.metrics import prometheus_text
 from tiny_harness.web.console import console_routes
-from tiny_harness.web.health import TIMEOUT_SECONDS, health_response
+from tiny_harness.web.health import TIMEOUT_SECONDS, health_routes
 from tiny_harness.web.protocols.root import shared_app
 from tiny_harness_supervisor.agents import Agent, Agents
 
@@ -24,9 +24,6 @@ _log = get_logger(__name__)
 
 def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
     """With `at_root` there is one agent, which takes every path but /health and /metrics."""
-
-    async def health(request: Request) -> Response:
-        return await health_response({i: agent.check_health for i, agent in agents.by_id.items()})
 
     async def metrics(request: Request) -> Response:
         with anyio.move_on_after(TIMEOUT_SECONDS):
@@ -67,7 +64,8 @@ def combined_app(agents: Agents, *, at_root: bool, ui: bool) -> Starlette:
             message += " Some clients need the agent's URL to end with a slash."
         return await JSONResponse({"error": {"code": 404, "message": message}}, 404)(scope, receive, send)
 
-    routes = [Route("/health", health), Route("/metrics", metrics)]
+    health = health_routes(lambda: {i: agent.check_health for i, agent in agents.by_id.items()})
+    routes = [*health, Route("/metrics", metrics)]
     if not at_root:
         routes += [Route("/", home), Route("/agents", roster), *(console_routes() if ui else [])]
     return Starlette(routes=[*routes, Mount("", to_agent)])

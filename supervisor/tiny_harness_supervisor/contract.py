@@ -1,5 +1,6 @@
 """Declared workers: what the files say that each agent holds, beside what it was seen to do."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ class Rule(BaseModel):
     when: str | None = None
     by: tuple[str, ...] | None = None
     editable: tuple[str, ...] = ()
+    only_lower: tuple[str, ...] | None = None
     expires_seconds: float | None = None
 
 
@@ -97,7 +99,8 @@ async def declare(agents: Sequence[Settings]) -> Contract:
 
 def _from_file(settings: Settings, function: str) -> str:
     """A path is given from the file's folder, as on any machine."""
-    return function.removeprefix(f"{settings.source.parent}/" if settings.source else "")
+    is_a_path = os.path.isabs(function)
+    return os.path.relpath(function, settings.source.parent) if settings.source and is_a_path else function
 
 
 def _hooks(settings: Settings) -> dict[str, list[str]]:
@@ -115,6 +118,7 @@ def _rules(settings: Settings) -> list[Rule]:
             when=rule.when and _from_file(settings, rule.when),
             by=rule.by,
             editable=rule.editable,
+            only_lower=rule.only_lower or None,
             expires_seconds=rule.expires,
         )
         for rule in settings.tools.approval
@@ -175,6 +179,7 @@ def _describe_rule(rule: Rule) -> str:
         f"{rule.tool} when {rule.when}" if rule.when else rule.tool,
         f"by {'the user' if rule.by is None else ' or '.join(rule.by) or 'nobody'}",
         f"may edit {', '.join(rule.editable)}" if rule.editable else "",
+        f"may only lower {', '.join(rule.only_lower)}" if rule.only_lower else "",
         f"expires after {_duration(rule.expires_seconds)}" if rule.expires_seconds else "",
     ]
     return "; ".join(filter(None, parts))

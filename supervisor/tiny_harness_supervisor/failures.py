@@ -1,6 +1,4 @@
-import asyncio
-
-from tiny_harness.errors import ConfigError, HarnessError, root_cause
+from tiny_harness.errors import HarnessError, exit_code, root_cause
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness_supervisor.tree import ComponentFailed
 
@@ -14,14 +12,4 @@ def log_failure(failure: ComponentFailed) -> int:
         _log.error("%s failed: %s", failure.name, str(cause).removeprefix(f"{failure.name}: "))
     else:
         _log.error("%s failed: %r", failure.name, cause, exc_info=cause)
-    return 2 if isinstance(cause, ConfigError) else 1
-
-
-def ignore_cancelled_connections() -> None:
-    """Some Python releases, such as 3.11.7, log a traceback for each connection that a stop cuts short."""
-
-    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
-        if not isinstance(context.get("exception"), asyncio.CancelledError):
-            loop.default_exception_handler(context)
-
-    asyncio.get_running_loop().set_exception_handler(handle)
+    return exit_code(cause)

@@ -1,10 +1,12 @@
 """Loads every file, fills in what they share, and refuses clashes, all before anything starts."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import reduce
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,9 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import local_url
-from tiny_harness.config.document import Table, is_table, override
+from tiny_harness.config.certificates import certificate_problems
+from tiny_harness.config.document import Table, is_table, override, value_at
+from tiny_harness.config.files import bases_among, read_chain
+from tiny_harness.config.variables import unset_in
 from tiny_harness.errors import ConfigError
 from tiny_harness.registry import clash
+from tiny_harness.telemetry.redaction import add_secrets
 
 if TYPE_CHECKING:
     from tiny_harness.web.identity import Resolver
@@ -23,7 +29,8 @@ if TYPE_CHECKING:
 _SHARED = (
     ("state_dir",),
     ("server", "bind"),
-    *(("temporal", key) for key in ("mode", "address", "tls", "api_key_env", "embedded")),
+    *(("temporal", key) for key in ("mode", "address", "api_key_env", "embedded")),
+    *(("temporal", key) for key in ("tls", "tls_ca", "tls_cert", "tls_key")),
     ("o11y",),
 )
 _OWN_ROUTES = ("/health", "/metrics", "/ui")
@@ -81,7 +88,7 @@ def load_files(
     """One agent for each file, in order; a folder stands for its files. ConfigError lists every problem."""
     agents: list[Settings] = []
     problems: list[str] = []
-    files = _files(paths)
+    files = _agent_files(paths)
     for path in files:
         try:
             agents.append(Settings.load(path, overrides=overrides, require_secrets=require_secrets))
@@ -89,6 +96,7 @@ def load_files(
             problems += error.problems
             with suppress(ConfigError):  # A file that only lacks a secret can still be checked for clashes.
                 agents.append(Settings.load(path, overrides=overrides, require_secrets=False))
+    add_secrets(secret for settings in agents for secret in settings.secrets())  # A problem may quote a URL.
     if base_url:
         agents = [_under(base_url, settings) for settings in agents]
     if len(agents) == len(files):  # A file that did not load may be the sibling that seems to be missing.
@@ -97,14 +105,18 @@ def load_files(
         problems += disagreements
     else:
         agents = _share(agents)
+        if require_secrets and not problems:  # One file may have the address, and another the certificates.
+            problems += certificate_problems(agents[0])
     if problems := [*problems, *_clashes(agents)]:
-        raise ConfigError(*problems)
+        raise ConfigError(*dict.fromkeys(problems))  # A base's mistake is found once for each agent.
     return agents
 
 
 def load_for_operator(place: Path, overrides: Table) -> list[Settings]:
     """The agents may be mounted, or have siblings elsewhere, so they need not make up one process."""
-    agents = [Settings.load(path, overrides=overrides, require_secrets=False) for path in _files([place])]
+    agents = [
+        Settings.load(path, overrides=overrides, require_secrets=False) for path in _agent_files([place])
+    ]
     if problems := [problem for pair in combinations(agents, 2) if (problem := clash(*pair))]:
         raise ConfigError(*problems)
     return agents if any(_disagreements(agents)) else _share(agents)
@@ -121,13 +133,28 @@ def key_name(key: Key) -> str:
     return f"[{'.'.join(tables)}] {name}" if tables else name
 
 
-def _files(paths: Iterable[str | Path]) -> list[Path]:
+def _agent_files(paths: Iterable[str | Path]) -> list[Path]:
+    files = toml_files(paths)
+    bases = bases_among(files)
+    for base, children in bases.items():
+        if (own := _written_id(base)) and own not in map(_written_id, children):
+            print(
+                f'Skipping the agent "{own}" of {base}, as {children[0]} extends that file.', file=sys.stderr
+            )
+    return [file for file in files if file not in bases]
+
+
+def _written_id(path: Path) -> object:
+    return next(filter(None, (value_at(file.written, ("agent", "id")) for file in read_chain(path))), None)
+
+
+def toml_files(paths: Iterable[str | Path]) -> list[Path]:
     given = [Path(path) for path in paths]
-    files: dict[Path, Path] = {}
+    files: dict[str, Path] = {}
     for path in given:
         for file in sorted(path.glob("[!.]*.toml")) if path.is_dir() else [path]:
             if file.name != "pyproject.toml":
-                files.setdefault(file.resolve(), file)
+                files.setdefault(os.path.realpath(file), file)
             else:
                 print(f"Skipping {file}, which describes a Python project.", file=sys.stderr)
     if not files:
@@ -156,32 +183,41 @@ def _disagreements(agents: Sequence[Settings]) -> Iterator[str]:
     first: dict[Key, tuple[Settings, object]] = {}
     for settings in agents:
         for key, value in shared_settings(settings).items():
+            if unset_in(value):
+                continue
             other, expected = first.setdefault(key, (settings, value))
             if value != expected:
                 yield (
-                    f'{other.label} and {settings.label} disagree on {key_name(key)}: "{expected}" and '
-                    f'"{value}". The process has only one, so set it in one file or make them equal.'
+                    f"{other.label_of(*key)} and {settings.label_of(*key)} disagree on {key_name(key)}: "
+                    f'"{expected}" and "{value}". '
+                    "The process has only one, so set it in one file or make them equal."
                 )
 
 
 def _share(agents: Sequence[Settings]) -> list[Settings]:
-    shared: Table = {}
+    """Each gets only what it lacks, so that a message still names the file that has a key."""
+    shared = {key: value for settings in agents for key, value in shared_settings(settings).items()}
+    filled: list[Settings] = []
     for settings in agents:
-        for (section, *names), value in shared_settings(settings).items():
-            for name in reversed(names):
-                value = {name: value}
-            shared = override(shared, {section: value})
-    return [settings.replace(shared) for settings in agents]
+        own = shared_settings(settings)
+        lacking = (_nested(key, value) for key, value in shared.items() if own.get(key) != value)
+        filled.append(settings.replace(reduce(override, lacking, dict[str, object]())))
+    return filled
+
+
+def _nested(key: Key, value: object) -> Table:
+    return {key[0]: _nested(key[1:], value) if key[1:] else value}
 
 
 def _missing_siblings(agents: Sequence[Settings]) -> Iterator[str]:
     ids = [settings.agent.id for settings in agents]
     for settings in agents:
-        for peer in settings.agents:
+        for index, peer in enumerate(settings.agents):
             if not peer.url and peer.id not in ids:
                 close = get_close_matches(peer.id, ids, n=1)
                 cure = f'Did you mean "{close[0]}"?' if close else "Add its url, or supervise its file too."
-                yield f'{settings.label}: [[agents]] "{peer.id}" has no url, and no file has that id. {cure}'
+                label = settings.label_of("agents", index, "id")
+                yield f'{label}: [[agents]] "{peer.id}" has no url, and no file has that id. {cure}'
 
 
 def _clashes(agents: Sequence[Settings]) -> Iterator[str]:
@@ -197,4 +233,5 @@ def _clashes(agents: Sequence[Settings]) -> Iterator[str]:
     for settings in agents:
         path = unquote(_path(settings))
         if path == "/agents" or any(f"{path}/".startswith(f"{own}/") for own in _OWN_ROUTES):
-            yield f"{settings.label}: the service itself uses {path}. Change the path in [server] base_url."
+            label = settings.label_of("server", "base_url")
+            yield f"{label}: the service itself uses {path}. Change the path in [server] base_url."

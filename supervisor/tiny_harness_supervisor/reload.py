@@ -12,7 +12,8 @@ from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.telemetry.logs import get_logger
 from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness_supervisor.agents import Agent, Agents
-from tiny_harness_supervisor.announce import warn_of_nameless_siblings
+from tiny_harness_supervisor.announce import warn_of_mistakes
+from tiny_harness_supervisor.bases import bases_of, require_same_roles
 from tiny_harness_supervisor.failures import log_failure
 from tiny_harness_supervisor.plan import Plan, key_name, shared_settings
 from tiny_harness_supervisor.tree import ComponentFailed
@@ -27,7 +28,7 @@ class Reloader:
         self._plan = plan
         self._agents = agents
         self._bind = bind
-        self._shared = shared_settings(files[0])
+        self._shared, self._bases = shared_settings(files[0]), bases_of(files)
         self._versions = {settings.agent.id: _version(settings) for settings in plan.place(files, bind)}
 
     async def reload(self) -> None:
@@ -59,9 +60,9 @@ class Reloader:
             successor = self._agents.by_id.get(agent_id)
             if successor is None or _queue(successor.settings) != _queue(agent.settings):
                 await self._retire(agent.settings)
-        self._versions = versions
+        self._versions, self._bases = versions, bases_of([*wanted.values()])
         self._agents.by_id = {i: self._agents.by_id[i] for i in wanted if i in self._agents.by_id}
-        warn_of_nameless_siblings(self._plan, list(wanted.values()))
+        warn_of_mistakes(self._plan, list(wanted.values()))
 
         outcomes = {
             "restarted": [i for i in launched if i in old and i not in failed],
@@ -89,6 +90,7 @@ class Reloader:
     def _validate(self) -> tuple[dict[str, Settings], dict[str, object]]:
         loaded = self._plan.load()
         add_secrets(secret for settings in loaded for secret in settings.secrets())
+        require_same_roles([agent.settings for agent in self._agents.by_id.values()], self._bases, loaded)
         shared = shared_settings(loaded[0])
         if changed := sorted(
             key for key in shared | self._shared if shared.get(key) != self._shared.get(key)
@@ -144,5 +146,6 @@ def _version(settings: Settings) -> object:
         file for folder in settings.plugin_folders for glob in _PLUGIN_FILES for file in folder.glob(glob)
     ]
     files += [Path(settings.agent.output)] if settings.agent.output else []  # It may be a schema's file.
+    files += [] if settings.embedded else settings.temporal.tls_files.values()
     contents = {file: file.read_bytes() for file in files if file.is_file()}
     return settings.model_dump(), settings.instructions, settings.secrets(), contents

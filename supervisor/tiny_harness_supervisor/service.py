@@ -1,6 +1,6 @@
 """The process, as a tree. It starts from the top and stops from the bottom.
 
-signals, watchdog
+watchdog
 Temporal            the embedded server, if any, and the client that all agents share
 agents              one component for each file, in argument order
 HTTP                Hypercorn with the combined app
@@ -15,14 +15,12 @@ import anyio.to_thread
 
 from tiny_harness.config import Settings
 from tiny_harness.durable.connection import connect
-from tiny_harness.memory import exiting_without_memory
+from tiny_harness.process import run_process
 from tiny_harness.telemetry.metrics import watch_event_loop
-from tiny_harness.telemetry.observe import flush, observe
 from tiny_harness.telemetry.redaction import add_secrets
-from tiny_harness.web.connections import allow_enough_files
 from tiny_harness.web.server import address_of, serve_http
 from tiny_harness_supervisor import systemd
-from tiny_harness_supervisor.failures import ignore_cancelled_connections, log_failure
+from tiny_harness_supervisor.failures import log_failure
 from tiny_harness_supervisor.plan import Plan
 from tiny_harness_supervisor.signals import Signals, exit_at_once, exit_soon
 from tiny_harness_supervisor.tree import Component, ComponentFailed, Tree, open_tree
@@ -31,20 +29,19 @@ from tiny_harness_supervisor.tree import Component, ComponentFailed, Tree, open_
 async def run(plan: Plan, files: list[Settings], sock: socket.socket | None) -> int:
     """Run the agents until a signal or a failure, and return the exit code. A worker has no socket."""
     add_secrets(secret for settings in files for secret in settings.secrets())
-    observe(files[0], log_format=plan.log_format)
-    ignore_cancelled_connections()
-    allow_enough_files()
-    code = 0
-    try:
-        async with open_tree(give_up=exit_at_once) as tree:
-            signals = Signals()
-            await tree.add("signals", signals.receive).ready()
-            tree.add("watchdog", lambda component: component.hold(systemd.feed_watchdog))
-            with exiting_without_memory(), signals.until_stop:
-                await _serve(tree, signals, plan, files, sock)
-    except ComponentFailed as failure:
-        code = log_failure(failure)
-    flush()
+    signals = Signals()
+
+    async def service() -> int:
+        try:
+            async with open_tree(give_up=exit_at_once) as tree:
+                tree.add("watchdog", lambda component: component.hold(systemd.feed_watchdog))
+                with signals.until_stop:
+                    await _serve(tree, signals, plan, files, sock)
+        except ComponentFailed as failure:
+            return log_failure(failure)
+        return 0
+
+    code = await run_process(files[0], signals, service, plan.log_format)
     exit_soon(code)
     return code
 

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C stop the service, a second Ctrl-C ends it at once, and SIGHUP asks for a reload."""
+"""What the commands add to a stop: a second Ctrl-C ends the service at once, and SIGHUP asks for a reload."""
 
 import os
 import signal
@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import anyio
 
+from tiny_harness.process import StopSignals
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness_supervisor.tree import Component
 
 _STDERR = 2
 _EXIT_SECONDS = 5
@@ -16,27 +16,26 @@ _EXIT_SECONDS = 5
 _log = get_logger(__name__)
 
 
-class Signals:
-    def __init__(self) -> None:
-        self.until_stop = anyio.CancelScope()
-        self._reload = anyio.Event()
+class Signals(StopSignals):
+    numbers = (*StopSignals.numbers, signal.SIGHUP)
 
-    async def receive(self, component: Component) -> None:
-        began_on_terminal = os.isatty(_STDERR)
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as received:
-            component.started()
-            async for number in received:
-                # A closed terminal sends SIGHUP too, and must not leave the service running unseen.
-                terminal_closed = began_on_terminal and not os.isatty(_STDERR)
-                if number == signal.SIGHUP and not terminal_closed:
-                    self._reload.set()
-                elif not self.until_stop.cancel_called:
-                    hint = "; press Ctrl-C again to stop at once" if number == signal.SIGINT else ""
-                    _log.info("stopping on %s%s", number.name, hint)
-                    self.until_stop.cancel()
-                elif number == signal.SIGINT:
-                    _log.warning("stopping at once; unfinished tasks resume at the next start")
-                    exit_at_once(128 + number)
+    def __init__(self) -> None:
+        super().__init__()
+        self._reload = anyio.Event()
+        self._began_on_terminal = os.isatty(_STDERR)
+
+    def handle(self, number: signal.Signals) -> None:
+        # A closed terminal sends SIGHUP too, and must not leave the service running unseen.
+        terminal_closed = self._began_on_terminal and not os.isatty(_STDERR)
+        if number == signal.SIGHUP and not terminal_closed:
+            self._reload.set()
+        elif number != signal.SIGINT:
+            self.stop(number.name)
+        elif not self.until_stop.cancel_called:
+            self.stop("SIGINT; press Ctrl-C again to stop at once")
+        else:
+            _log.warning("stopping at once; unfinished tasks resume at the next start")
+            exit_at_once(128 + number)
 
     async def reload_requested(self) -> None:
         """Wait for SIGHUP. Any number of them during a reload count as one more."""

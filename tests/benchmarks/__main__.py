@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. Name measures to run only those. The longest two must be named."""
+"""Prints the table of docs/performance.md. Name measures to run only those. The last three must be named."""
 
 import argparse
 import asyncio
@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.benchmarks import footprint, growth, neighbours, recovery, scale, speed, streaming, table
+from tests.benchmarks import billing, footprint, growth, neighbours, recovery, scale, speed, streaming, table
 from tests.benchmarks.contenders import PEERS, PEERS_PYTHON
 from tests.benchmarks.rig import ROOT, model_server
 
@@ -27,7 +27,7 @@ USUAL = [
     footprint.memory,
     scale.store,
 ]
-MEASURES = {measure.__name__: measure for measure in [*USUAL, scale.sleepers, scale.soak]}
+MEASURES = {measure.__name__: measure for measure in [*USUAL, scale.sleepers, scale.soak, billing.actions]}
 
 
 def chosen():

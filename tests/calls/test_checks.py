@@ -11,13 +11,14 @@ import anyio
 import psutil
 import pytest
 
+from tests.support.clock import skip_timeouts
 from tests.support.models import calls_then_reports
+from tests.support.operations import audit_entries
 from tests.support.postgres import new_database
 from tests.support.process import is_alive
 from tests.support.waiting import eventually, reaches
 from tiny_harness import ConfigError, OutcomeUnknown, Participant, Plugin, ToolUse
 from tiny_harness.calls import check
-from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel, call
 
@@ -86,7 +87,7 @@ def outcomes(task):
 
 
 async def settlements(agent):
-    entries = [entry async for entry in audit_entries(agent.harness.settings)]
+    entries = await audit_entries(agent.harness.settings)
     return [(entry.happened, entry.via, entry.arguments) for entry in entries if entry.event == "settled"]
 
 
@@ -174,8 +175,16 @@ async def test_the_checks_result_passes_the_hooks_and_is_untrusted(start, bank):
     assert model.requests[1].messages[-1].text.splitlines()[1:-1] == ["x"]
 
 
-async def test_no_check_runs_while_the_tools_thread_does(desk, bank):
-    go_on = threading.Event()
+async def test_no_check_runs_while_the_tools_thread_does(desk, bank, monkeypatch):
+    go_on, waits = threading.Event(), []
+
+    async def has_stopped(tool, use):
+        waits.append("began")
+        stopped = await check.has_stopped(tool, use)
+        waits.append("ended")
+        return stopped
+
+    monkeypatch.setattr("tiny_harness.calls.tool.has_stopped", has_stopped)
 
     def refund(amount: int, use: ToolUse) -> None:
         bank.tries.append(use.idempotency_key)
@@ -184,9 +193,9 @@ async def test_no_check_runs_while_the_tools_thread_does(desk, bank):
 
     agent = await desk(refund=refund, tools={"timeout": 0.2})
     task = await agent.send("Refund.", wait=False)
-    await eventually(lambda: bank.tries)
-    await anyio.sleep(1)
-    assert bank.checks == []
+    await eventually(lambda: bank.tries and waits)  # The call has timed out.
+    await anyio.sleep(0.2)
+    assert (waits, bank.checks) == (["began"], [])
     go_on.set()
 
     assert outcomes(await reaches(agent, task.id, "COMPLETED")) == ["ok"]
@@ -240,11 +249,14 @@ async def test_an_mcp_server_that_ignores_a_time_out_is_stopped_before_the_check
         bank.checks.append(psutil.pid_exists(first) and is_alive(psutil.Process(first)))
 
     bank.find, tries = find, str(tmp_path / "tries")
-    mcp = {"bank": {"command": "python", "args": ["-c", SLOW_SERVER, tries], "timeout": 2}}
+    mcp = {"bank": {"command": "python", "args": ["-c", SLOW_SERVER, tries], "timeout": 20}}
     tools = {"verify": {"bank": {"refund": "the_bank:find"}}}
     agent = await start(calls_then_reports(call("refund", amount=5)), tools, mcp=mcp)
+    task = await agent.send("Refund.", wait=False)
+    await eventually(lambda: Path(tries).exists() and Path(tries).read_text())
+    skip_timeouts(20)
 
-    assert ((await agent.send("Refund.")).text, bank.checks) == ("refunded", [False])
+    assert ((await reaches(agent, task.id, "COMPLETED")).text, bank.checks) == ("refunded", [False])
 
 
 @pytest.mark.parametrize(("first", "tries"), [("hang", 2), ("pay and hang", 1)])

@@ -13,6 +13,7 @@ from tests.support.models import calls_then_reports, relay
 from tests.support.operations import show_task
 from tests.support.tools import STDIO
 from tests.support.waiting import eventually, reaches
+from tests.support.workflows import TIMER_SECONDS, waits_on_a_timer
 from tiny_harness import ConfigError, Plugin, ToolError, ToolUse
 from tiny_harness.testing import ScriptedModel, call
 from tiny_harness.web.callbacks import MAX_BYTES
@@ -133,10 +134,20 @@ async def test_the_answer_passes_the_hooks(garage):
     assert (await reaches(agent, task.id, "COMPLETED")).text == "$*50"
 
 
-async def test_expiry_is_a_tool_error_and_a_late_post_is_told_so(garage, caplog, tmp_path):
+async def left_to_expire(garage, clock):
+    """The agent, and a task of it whose call has waited for an answer until it expired."""
+    agent = await garage.desk(expires=TIMER_SECONDS)
+    clock.stop()
+    task = await agent.send("How much?", wait=False)
+    await waits_on_a_timer(agent, task.id)
+    assert (await agent.get(task.id)).request["reason"] == "callback"
+    clock.advance(2)
+    return agent, await reaches(agent, task.id, "COMPLETED")
+
+
+async def test_expiry_is_a_tool_error_and_a_late_post_is_told_so(garage, clock, caplog, tmp_path):
     caplog.set_level(logging.DEBUG, "tiny_harness")
-    agent = await garage.desk(expires=2)
-    done = await agent.send("How much?")
+    agent, done = await left_to_expire(garage, clock)
 
     assert done.details["tool_calls"] == [{"name": "estimate", "outcome": "error"}]
     assert "No answer came" in done.text
@@ -177,12 +188,12 @@ async def test_a_request_that_may_have_gone_out_is_waited_for_and_not_sent_again
     assert ((await reaches(agent, task.id, "COMPLETED")).text, len(garage.urls)) == ("$450", 1)
 
 
-async def test_a_request_that_may_have_gone_out_and_is_never_answered_is_unknown(garage):
+async def test_a_request_that_may_have_gone_out_and_is_never_answered_is_unknown(garage, clock):
     async def lose(url):
         raise TimeoutError
 
     garage.then = lose
-    done = await (await garage.desk(expires=2)).send("How much?")
+    _, done = await left_to_expire(garage, clock)
     assert done.details["tool_calls"] == [{"name": "estimate", "outcome": "unknown"}]
 
 
@@ -200,15 +211,17 @@ async def test_a_request_that_a_check_does_not_find_is_sent_again_with_the_same_
 
 
 @pytest.mark.parametrize("idempotent", [[], ["estimate"]], ids=["checked", "idempotent"])
-async def test_a_request_is_not_sent_again_once_its_call_has_expired(garage, monkeypatch, idempotent):
+async def test_a_request_is_not_sent_again_once_its_call_has_expired(garage, clock, monkeypatch, idempotent):
     async def lose_slowly(url):
-        await anyio.sleep(0.3)
+        clock.resume(skipping=3601)
         raise TimeoutError
 
     garage.then = lose_slowly
     monkeypatch.setitem(sys.modules, "the_garage", SimpleNamespace(find=lambda use: None))
     tools = {"verify": {"estimate": "the_garage:find"}, "idempotent": idempotent}
-    done = await (await garage.desk(expires=0.2, tools=tools)).send("How much?")
+    agent = await garage.desk(expires="1h", tools=tools)
+    clock.stop()
+    done = await agent.send("How much?")
 
     assert (done.details["tool_calls"], len(garage.urls)) == ([{"name": "estimate", "outcome": "error"}], 1)
     assert "expired before its request could be sent" in done.text

@@ -102,6 +102,7 @@ async def test_only_an_unknown_call_can_be_settled_and_only_once(lossy):
         await settle("0", happened=False)
 
 
+@pytest.mark.long
 def test_the_command_settles_a_call_that_a_crash_cut_off(tmp_path, temporal_address):
     desk.write_agent(tmp_path, "desk", desk.REFUND_TOOL + desk.remote(temporal_address, tmp_path.name))
     where = ("--config", tmp_path, "--state-dir", tmp_path / "state")

@@ -1,34 +1,28 @@
 """The built-in tool `sleep`."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
 from tests.support.a2a import calling
-from tests.support.models import calls_then_reports
-from tests.support.waiting import eventually, reaches
+from tests.support.models import calls_then_reports, last_results
+from tests.support.waiting import reaches
+from tests.support.workflows import TIMER_SECONDS, waits_on_a_timer
 from tiny_harness import Participant
 from tiny_harness.store import upkeep
 from tiny_harness.testing import ScriptedModel, call
 
 SLEEP = {"builtin": ["sleep"]}
 DAYS = call("sleep", seconds=3 * 86400, reason="The parcel is due.")
+NAP = call("sleep", seconds=TIMER_SECONDS)
 
 
 @pytest.fixture
 def sleeper(start):
     return partial(start, tools=SLEEP)
-
-
-async def running_workflow(agent, task_id):
-    query = f"TaskQueue = '{agent.harness.settings.task_queue}' AND ExecutionStatus = 'Running'"
-
-    async def found():
-        return [each async for each in agent.harness.client.list_workflows(query) if task_id in each.id]
-
-    return agent.harness.client.get_workflow_handle((await eventually(found))[0].id)
 
 
 async def test_without_the_setting_there_is_no_sleep_and_no_time(start):
@@ -41,13 +35,21 @@ async def test_without_the_setting_there_is_no_sleep_and_no_time(start):
 
 
 @pytest.mark.parametrize("form", ["seconds", "until"])
-async def test_a_task_goes_on_when_its_sleep_is_over(sleeper, form):
-    end = datetime.now(UTC) + timedelta(seconds=3)
-    how_long = {"seconds": 3, "until": ""} if form == "seconds" else {"seconds": 0, "until": end.isoformat()}
-    done = await (await sleeper(calls_then_reports(call("sleep", **how_long)))).send("Wait.")
+async def test_a_task_goes_on_when_its_sleep_is_over(sleeper, clock, form):
+    def think(request):
+        until = datetime.fromtimestamp(clock.time() + TIMER_SECONDS, UTC).isoformat()
+        forms = {"seconds": {"seconds": TIMER_SECONDS, "until": ""}, "until": {"seconds": 0, "until": until}}
+        return " ".join(last_results(request)) or call("sleep", **forms[form])
 
-    assert done.text.startswith("The sleep is over. It is now ")
-    assert datetime.now(UTC) >= end
+    agent = await sleeper(ScriptedModel(think))
+    clock.stop()
+    task = await agent.send("Wait.", wait=False)
+    await waits_on_a_timer(agent, task.id)
+    end = datetime.fromisoformat((await agent.get(task.id)).request["until"]).timestamp()
+    assert clock.time() + 1 < end <= time.time() + TIMER_SECONDS
+    clock.advance(end - clock.time() + 0.001)
+
+    assert (await reaches(agent, task.id, "COMPLETED")).text.startswith("The sleep is over. It is now ")
 
 
 async def test_the_model_is_told_the_time_and_what_it_read_before_stays_the_same(sleeper):
@@ -103,31 +105,36 @@ async def test_a_blocking_send_of_a_plain_client_sits_through_the_sleep(sleeper,
         assert (await caller.send("Wait.")).state == "COMPLETED"
 
 
-async def test_a_sleep_outlasts_a_restart(sleeper):
-    model = calls_then_reports(call("sleep", seconds=3))
-    agent = await sleeper(model)
+async def test_a_sleep_outlasts_a_restart(sleeper, clock):
+    agent = await sleeper(model := calls_then_reports(NAP))
+    clock.stop()
     task = await agent.send("Wait.", wait=False)
-
-    async def asleep():
-        return (await agent.get(task.id)).request
-
-    await eventually(asleep)
+    await waits_on_a_timer(agent, task.id)
     await agent.stop()
+    clock.advance(600)
+
     assert (await reaches(await sleeper(model), task.id, "COMPLETED")).text.startswith("The sleep is over")
 
 
-async def test_a_sleep_whose_workflow_was_terminated_still_ends(sleeper, monkeypatch):
-    monkeypatch.setattr(upkeep, "_OVERDUE_SECONDS", 0)
-    agent = await sleeper(calls_then_reports(call("sleep", seconds=5)), heartbeat={"interval": 1})
+async def test_a_sleep_whose_workflow_was_terminated_still_ends(sleeper, clock, monkeypatch):
+    agent = await sleeper(calls_then_reports(NAP), heartbeat={"interval": 1})
+    clock.stop()
     task = await agent.send("Wait.", wait=False)
-    await (await running_workflow(agent, task.id)).terminate()
+    await (await waits_on_a_timer(agent, task.id)).terminate()
+    monkeypatch.setattr(upkeep, "_OVERDUE_SECONDS", 0)
+    clock.advance(600)
 
     assert (await reaches(agent, task.id, "COMPLETED")).text.startswith("The sleep is over")
 
 
-async def test_a_sleeping_task_obeys_its_deadline(sleeper):
-    agent = await sleeper(calls_then_reports(DAYS), budget={"deadline": 3})
+async def test_a_sleeping_task_obeys_its_deadline(sleeper, clock):
+    agent = await sleeper(calls_then_reports(DAYS), budget={"deadline": TIMER_SECONDS})
+    clock.stop()
     task = await agent.send("Wait.", wait=False)
+    await waits_on_a_timer(agent, task.id)
+    assert (await agent.get(task.id)).request["reason"] == "time"
+    clock.advance(2)
+
     assert "deadline" in (await reaches(agent, task.id, "FAILED")).text
 
 

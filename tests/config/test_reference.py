@@ -27,6 +27,9 @@ def test_every_key_is_described():
     ("text", "valid"),
     [
         ('[openai]\nmodel = "m"\ntimeout = "1h30m"\n[mcp.a]\ncommand = "x"\n[[agents]]\nid = "b"', True),
+        ('extends = "base.toml"\n[temporal]\naddress = "${ADDRESS}"\n[card]\nsecurity = "bearer"', True),
+        ('[card.security]\ntype = "oauth2"\ntoken_url = "${LOGIN}"', True),
+        ('[card]\nsecurity = "jwt"', False),
         ('[openai]\nmodle = "m"', False),
         ('[agent]\nid = "Front Desk"', False),
         ('[budget]\ndeadline = "soon"', False),

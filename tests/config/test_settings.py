@@ -228,6 +228,16 @@ def test_the_default_model_key_is_optional_with_a_base_url_and_sent_only_where_i
 
 
 @pytest.mark.parametrize(
+    ("table", "variable"), [("openai", "OPENAI_API_KEY"), ("anthropic", "ANTHROPIC_API_KEY")]
+)
+def test_a_fallback_at_another_server_gets_the_default_key_only_if_it_names_it(load, table, variable):
+    fallback = f'[[fallback]]\n[fallback.{table}]\nmodel = "m"\nbase_url = "https://other.example"\n'
+    env = {"OPENAI_API_KEY": "first", variable: "default"}
+    settings = load(f'{MODEL}\n{fallback}{fallback}api_key_env = "{variable}"', env=env)
+    assert [settings.key_for(entry.table) for entry in settings.fallback] == [None, "default"]
+
+
+@pytest.mark.parametrize(
     ("temporal", "tls", "sent"),
     [
         ({"address": "a.example:7233"}, True, "t"),

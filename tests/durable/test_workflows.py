@@ -1,3 +1,4 @@
+import base64
 from contextlib import suppress
 
 import pytest
@@ -5,7 +6,8 @@ from temporalio.service import RPCError
 
 from tests.support.models import calls_then_reports
 from tests.support.waiting import eventually
-from tiny_harness import ModelError
+from tests.support.workflows import after_its_first_sweep
+from tiny_harness import File, ModelError
 from tiny_harness.durable import activities, workflows
 from tiny_harness.testing import ScriptedModel, call
 
@@ -26,21 +28,6 @@ async def histories(agent, task):
         runs.append(await client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history())
         run_id = runs[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return runs
-
-
-async def after_its_first_sweep(agent):
-    """A start wakes every busy task once. A task that is sent after that gets no such wake."""
-    settings = agent.harness.settings
-    schedule = agent.harness.client.get_schedule_handle(
-        f"{settings.agent.id}/{settings.task_queue}/heartbeat"
-    )
-
-    async def is_set():
-        with suppress(RPCError):
-            return await schedule.describe()
-
-    await eventually(is_set)
-    return agent
 
 
 def scheduled(history):
@@ -82,6 +69,21 @@ async def test_temporal_is_told_nothing_of_a_failure(start):
     assert not any(b"private" in event.SerializeToString() for event in history.events)
 
 
+async def test_no_history_holds_a_file(start):
+    def copy(photo: File) -> File:
+        return File("private-copy.txt", photo.data)
+
+    model = ScriptedModel(call("copy", photo="private.txt"), "Done.")
+    agent = await start(model, [copy], agent={"accepts": ["text/plain"]})
+    task = await agent.send("Copy it.", files=[File("private.txt", data := b"private bytes")])
+
+    assert [file.data for file in await agent.files(task)] == [data]
+    [run] = await histories(agent, task)
+    recorded = b"".join(event.SerializeToString() for event in run.events)
+    assert b"private" not in recorded and base64.b64encode(data) not in recorded
+
+
+@pytest.mark.long
 async def test_500_steps_finish_and_no_history_holds_any_text(start):
     model = ScriptedModel(*[["private thought", call("look_up")]] * 499, "private answer")
     window = {"model": "m", "base_url": "http://127.0.0.1:1", "context_window_tokens": 2_000_000}

@@ -14,6 +14,7 @@ from tests.examples.test_support_desk import CRASHING, EXAMPLE, RECORD
 from tests.support.process import Process, run_command, text_of
 from tiny_harness.testing import cases, replay
 
+pytestmark = pytest.mark.long
 DOCS = Path(__file__).parents[2] / "docs"
 VARYING = r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)|\d+\.\d s"
 
@@ -48,7 +49,6 @@ def run_as_shown(command, lines, folder, ids={}):  # noqa: B006
     return ran.returncode
 
 
-@pytest.mark.long
 def test_the_incident_goes_from_alert_to_settlement(desk, tmp_path):
     shop, check = desk / "shop/orders.py", desk / "checks.py"
     shop.write_text(shop.read_text().replace("if __name__", CRASHING))
@@ -56,7 +56,7 @@ def test_the_incident_goes_from_alert_to_settlement(desk, tmp_path):
     check.write_text(check.read_text().replace("refunds.sqlite3", "out-of-reach.sqlite3"))
     for file in desk.glob("*.toml"):
         quick = "[retries.default]\ninitial_interval = 0.01\n" if file.stem == "refunds" else ""
-        file.write_text(file.read_text().replace("[server]\n", '[server]\noperators = ["olga"]\n') + quick)
+        file.write_text(file.read_text().replace("operators = [", 'operators = ["olga", ') + quick)
 
     def alerts():
         lines = service.get("/metrics").text.splitlines()

@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.process import Process, details_of, message, state_of, text_of
 
+pytestmark = pytest.mark.long
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOGIN = EXAMPLES / "jwt-login/login.py"
 SECRET = "a secret for the tests, and long enough"

@@ -20,6 +20,7 @@ from tests.support.process import (
     until,
 )
 
+pytestmark = pytest.mark.long
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support-desk"
 RECORD = "state/plugins/refunds/shop/refunds.sqlite3"
 SUPERVISOR = {"X-Participant-Id": "sam", "X-Roles": "supervisor"}

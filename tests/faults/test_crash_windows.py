@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel
 
+pytestmark = pytest.mark.long
 # With no timer to rescue a task, only the start-up can.
 NO_HEARTBEAT = '[heartbeat]\ninterval = "30d"\n'
 LEDGER = '[[agents]]\nid = "ledger"\nupdates = "off"\nfollow_interval = "1h"\n'

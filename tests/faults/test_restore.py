@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.support.waiting import eventually
+from tests.support.workflows import TIMER_SECONDS, waits_on_a_timer
 from tiny_harness import Settings
 from tiny_harness.durable.workflows import StepReport, TaskWorkflow
 from tiny_harness.testing import ScriptedModel, call, running_agent
@@ -87,11 +88,17 @@ async def test_working_and_parked_tasks_outlive_temporals_database(desk):
         await finish(agent, *tasks)
 
 
-async def test_a_parked_task_keeps_its_deadline_without_temporals_database(desk):
-    async with desk.running(budget={"deadline": "3s"}) as agent:
+async def test_a_parked_task_keeps_its_deadline_without_temporals_database(desk, clock):
+    async with desk.running(budget={"deadline": "1h"}) as agent:
+        clock.stop()
         parked = await agent.send("ask")
+        assert parked.state == "INPUT_REQUIRED"
+        await waits_on_a_timer(agent, parked.id)
+    clock.advance(3600 - TIMER_SECONDS)
     desk.delete("temporal.db")
     async with desk.running() as agent:
+        await waits_on_a_timer(agent, parked.id)
+        clock.advance(2)
         assert "deadline" in (await reaches(agent, parked, "FAILED")).text
 
 

@@ -14,8 +14,10 @@ from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, TaskNotFoundError
 
 from tests.support.a2a import DIALECTS, calling, http_client, message, rest_of, rpc
+from tests.support.bank import bank
 from tests.support.files import ACCEPTS, PHOTO, REPORT, encoded, obedient, order
 from tests.support.operations import purge_task
+from tests.support.receiver import receiving
 from tests.support.waiting import eventually
 from tiny_harness import File, wire
 from tiny_harness.testing import ScriptedModel, call, running_agent
@@ -72,8 +74,8 @@ async def test_the_card_lists_what_the_agent_takes_and_gives(agent, start):
         return card["defaultInputModes"], card["defaultOutputModes"]
 
     plain = ["text/plain", "application/json"]
-    assert await modes(agent) == ([*plain, *ACCEPTS["accepts"]], ["text/plain"])
-    assert await modes(await start(obedient())) == (plain, ["text/plain"])
+    assert await modes(agent) == ([*plain, *ACCEPTS["accepts"]], plain)
+    assert await modes(await start(obedient())) == (plain, plain)
 
 
 async def test_a_message_may_be_only_a_file_and_its_text_stays_the_users_own(agent):
@@ -104,6 +106,19 @@ async def test_a_stream_announces_an_artifact_and_nothing_but_a_download_has_its
     stored = str([rows(agent, table) for table in ("tasks", "events", "entries", "calls", "files")])
     assert encoded(PHOTO)[:40] not in stored
     assert base64.urlsafe_b64encode(PHOTO.data)[:40].decode() not in stored
+
+
+@pytest.mark.parametrize("dialect", [DIALECTS[0], DIALECTS[2]])
+async def test_a_push_never_carries_a_files_bytes(start, dialect):
+    agent = await start(obedient(), [copy], agent=ACCEPTS, server={"push_allow_hosts": ["127.0.0.1"]})
+    async with calling(agent, dialect) as caller, receiving() as receiver:
+        pushing = {"task_push_notification_config": {"url": receiver.url}}
+        await caller.send(order("copy", file="dent.jpg"), wire.upload_part(PHOTO), configuration=pushing)
+        await eventually(lambda: any(b'completed"' in post.body.lower() for post in receiver.posts))
+
+    pushed = b"".join(post.body for post in receiver.posts)
+    assert b"copy.bin" in pushed
+    assert encoded(PHOTO)[:40].encode() not in pushed
 
 
 async def test_only_those_who_may_read_the_task_can_download(agent):
@@ -235,6 +250,16 @@ async def test_a_file_answers_a_question_but_never_approves(start):
     assert (await agent.send(yes, task_id=task.id, files=[REPORT])).state == "INPUT_REQUIRED"
     done = await agent.send(yes, task_id=task.id)
     assert (done.text, await agent.files(done)) == ("Done.", [])
+
+
+async def test_a_yes_in_words_never_approves_beside_a_file(start):
+    refund, paid = bank()
+    model = ScriptedModel(call("refund", amount=1), "Done.")
+    agent = await start(model, {"approve": ["refund"]}, functions=[refund], agent=ACCEPTS)
+    asked = await agent.send("Refund.")
+
+    assert ((await agent.send("yes", task_id=asked.id, files=[PHOTO])).request, paid) == (asked.request, [])
+    assert ((await agent.send("yes", task_id=asked.id)).text, len(paid)) == ("Done.", 1)
 
 
 async def test_nothing_is_stored_under_somebody_elses_task(agent):

@@ -107,7 +107,7 @@ async def test_too_many_files_are_left_out_and_the_call_still_counts(start):
 
 @pytest.mark.parametrize(
     "result",
-    [b"text", bytearray(b"\xff"), {"photo": b"\xff\xd8"}, [memoryview(b"x")]],
+    [b"\xff", memoryview(b"x"), bytearray(b"\xff"), {"photo": b"\xff\xd8"}, [memoryview(b"x")]],
     ids=lambda result: type(result).__name__,
 )
 async def test_raw_bytes_are_a_clear_error_and_the_tool_is_not_run_again_unasked(start, result):
@@ -122,6 +122,14 @@ async def test_raw_bytes_are_a_clear_error_and_the_tool_is_not_run_again_unasked
 
     assert (asked.state, outcomes(asked), runs) == ("INPUT_REQUIRED", ["error"], [1])
     assert "must return a tiny_harness.File" in model.requests[1].messages[-1].text
+
+
+async def test_bytes_that_are_text_are_shown_as_text(start):
+    def run():
+        return "café".encode()
+
+    done = await (await start(calls_then_reports(call("run")), [run])).send("Run.")
+    assert (outcomes(done), done.text) == (["ok"], '"café"')
 
 
 async def test_a_hook_that_fails_withholds_the_files_too(start):
@@ -266,6 +274,7 @@ def garage():
 """
 
 
+@pytest.mark.long
 def test_a_photo_reaches_a_tool_one_hop_down_across_a_kill_and_its_csv_comes_back(tmp_path):
     photo = tmp_path / "dent.jpg"
     photo.write_bytes(random.Random(3).randbytes(5_000_000))

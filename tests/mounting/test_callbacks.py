@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 from tiny_harness import Harness, Settings, ToolUse
 from tiny_harness.testing import call
 
-MANUAL = Path(__file__).parents[2] / "docs/mounting.md"
+MANUAL = Path(__file__).parents[2] / "docs/authentication.md"
 ALICE = {"Authorization": "Bearer key"}
 
 

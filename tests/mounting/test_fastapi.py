@@ -16,13 +16,16 @@ from tiny_harness.testing import ScriptedModel
 ORIGIN = "https://shop.example"
 
 
-async def test_the_hosts_dependencies_guard_every_route_but_let_a_preflight_through(host):
+@pytest.mark.parametrize("has_own_page", [True, False])
+async def test_the_hosts_dependencies_guard_all_but_a_preflight_and_the_console(host, tmp_path, has_own_page):
     def refuse():
         raise HTTPException(418)
 
-    harness = Harness(host.settings(server={"ui": True, "cors_origins": [ORIGIN]}), with_worker=False)
-    routes = harness.routes()
+    server = {"ui": True, "cors_origins": [ORIGIN], **({"ui_dir": tmp_path} if has_own_page else {})}
+    harness = Harness(host.settings(server=server), with_worker=False)
+    routes = [route for route in harness.routes() if has_own_page or not route.path.startswith("/ui")]
     async with host.serving(on_fastapi(harness, dependencies=[Depends(refuse)])):
+        assert (await host.http.get("/agents/desk/ui/")).status_code == (418 if has_own_page else 200)
         for route in routes:
             path = "/agents/desk" + re.sub(r"{.*?}", "x", route.path)
             for method in route.methods:

@@ -17,10 +17,12 @@ STRICT = {"ui": True, "cors_origins": [ORIGIN], "max_request_bytes": 500, "rate_
 
 async def test_every_route_answers_a_json_503_before_the_start_and_after_the_stop(host, mount, tmp_path):
     harness = Harness(host.settings(server={"ui": True}), with_worker=False)
-    requests = [(m, re.sub(r"{.*?}", "x", route.path)) for route in harness.routes() for m in route.methods]
+    routes = [route for route in harness.routes() if not route.path.startswith("/ui")]
+    requests = [(m, re.sub(r"{.*?}", "x", route.path)) for route in routes for m in route.methods]
     app = mount(harness)
 
     async def assert_unavailable():
+        assert (await http.get("/ui/")).status_code == 200  # It says so itself, and recovers.
         for method, path in requests:
             response = await http.request(method, path)
             assert response.status_code == 503, (method, path)

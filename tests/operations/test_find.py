@@ -5,6 +5,7 @@ import json
 import pytest
 from starlette.responses import JSONResponse
 
+from tests.support.a2a import calling
 from tests.support.models import relay
 from tests.support.operations import settle_call
 from tests.support.peers import foreign_peer, said
@@ -102,6 +103,9 @@ async def test_a_store_that_cannot_be_opened_is_named_and_hides_no_other(chain, 
     assert task.id in await cli("tasks", "list", "--agent", "desk") + await cli("tasks", "show", task.id)
     await cli("tasks", "show", "nothing", code=1)
     assert "could not be searched" in cli.errors
+    await cli("tasks", "purge", task.id, "--agent", "desk")
+    assert task.id in await cli("audit", code=1)
+    assert "broken: Cannot open the store" in cli.errors
 
 
 @pytest.mark.parametrize("trusts", [True, False])
@@ -175,6 +179,18 @@ async def test_a_foreign_peer_cannot_put_another_users_task_into_a_chain(started
     assert await listed(cli, "--outcome", "failed") == [("desk", "Go.")]
     await cli("erase", "--user", "alice", "--yes")
     assert await listed(cli) == [("ledger", "Mine.")]
+
+
+async def test_a_task_that_only_claims_a_parent_is_in_no_chain(chain, cli):
+    agents = await chain()
+    alices = await agents.desk.send("pay 1")
+    lineage = {"tiny-harness/delegation": {"ancestors": [agents.desk.url]}}
+    async with calling(agents.returns, participant="bob") as bob:
+        bobs = await bob.send("pay 2", message_id=f"{alices.id}.0", metadata=lineage)
+
+    for task, own, other in [(alices, "pay 1", "pay 2"), (bobs, "pay 2", "pay 1")]:
+        tree = await cli("tasks", "show", task.id, "--tree")
+        assert own in tree and other not in tree
 
 
 async def test_a_wait_for_a_callback_is_told_from_a_sleep(chain, cli):

@@ -53,6 +53,16 @@ async def test_the_routes_give_what_the_commands_do(agents, http, cli):
     assert shown.headers["Cache-Control"] == "no-store"
 
 
+async def test_the_counts_are_what_each_filter_finds(agents, http):
+    await agents.desk.send("lose 5")
+
+    counts = (await http.get("/counts", params={"user": "alice"})).json()
+    assert (counts["state"]["COMPLETED"], counts["outcome"]["unknown"]) == (3, 3)
+    for name, values in counts.items():
+        for value, count in values.items():
+            assert len((await http.get("/tasks", params={name: value})).json()["tasks"]) == count
+
+
 async def test_pages_follow_each_other_without_a_gap(agents, http):
     for amount in range(3):
         await agents.desk.send(f"pay {amount}")

@@ -284,16 +284,19 @@ async def test_the_callers_tokens_bind_its_peers_and_theirs_count_against_it(sta
     assert "max_tokens (100)" in task.text
 
 
-async def test_the_deadline_ends_the_whole_chain(start):
-    b = await start(ScriptedModel(Held()), id="b")
-    a = await start(relay("b"), agents=peers("b"), budget={"deadline": 4})
-
-    task = await a.send("Go.")
+async def test_the_deadline_ends_the_whole_chain(start, clock):
+    b = await start(ScriptedModel(held := Held()), id="b")
+    a = await start(relay("b"), agents=peers("b"), budget={"deadline": 2})
+    clock.stop()
+    task = await a.send("Go.", wait=False)
+    child = await child_of(a, task)
+    await held.entered.wait()
+    clock.resume(skipping=2)
 
     async def child_ended():
-        return (await b.get(await child_of(a, task), participant="desk")).state in ("FAILED", "CANCELED")
+        return (await b.get(child, participant="desk")).state in ("FAILED", "CANCELED")
 
-    assert (task.state, "deadline" in task.text) == ("FAILED", True)
+    assert "deadline" in (await reaches(a, task.id, "FAILED")).text
     assert await eventually(child_ended)
 
 
@@ -312,16 +315,25 @@ async def test_a_peer_that_is_down_is_a_tool_error_and_is_found_once_it_is_up(st
     assert (await a.send("Go.")).text == "here"
 
 
-async def test_blocked_delegations_do_not_starve_their_own_agent(start):
+async def test_blocked_delegations_do_not_starve_their_own_agent(start, monkeypatch):
+    def look() -> str:
+        return "pong"
+
+    def think(request):
+        if request.messages[-1].text == "Go.":
+            return [call("ask_b", request="?")] * 2
+        return " ".join(last_results(request)) or call("look")
+
     await start(ScriptedModel(Held()), id="b")
-    model = ScriptedModel(
-        lambda r: "pong" if r.messages[-1].text == "ping" else [call("ask_b", request="?")] * 15
-    )
-    a = await start(model, agents=peers("b", updates="follow"))
-    task = await a.send("Go.", wait=False)
+    # The user has two runners and one slot for tools. The three tasks and their six calls are over each cap.
+    for cap, size in {"MAX_RUNNERS": 4, "MAX_TOOL_CALLS": 2, "MAX_FOLLOWERS": 1}.items():
+        monkeypatch.setattr(f"tiny_harness.agent.agent.{cap}", size)
+    monkeypatch.setattr("tiny_harness.runner.runner.BRIEF_SECONDS", 0)
+    a = await start(ScriptedModel(think), [look], agents=peers("b", updates="follow"))
+    tasks = [await a.send("Go.", wait=False) for _ in range(3)]
 
     async def all_blocked():
-        return len((await a.get(task.id)).details["sub_tasks"]) == 15
+        return all([len((await a.get(task.id)).details["sub_tasks"]) == 2 for task in tasks])
 
     await eventually(all_blocked)
     with anyio.fail_after(30):

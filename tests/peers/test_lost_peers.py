@@ -30,11 +30,14 @@ async def test_a_peer_that_says_when_to_come_back_is_waited_for_beyond_the_attem
     assert methods(peer) == ["SendMessage"] * 4
 
 
-async def test_a_peer_cannot_put_a_request_off_for_ever(start, monkeypatch):
-    monkeypatch.setattr(delegation, "PUT_OFF_SECONDS", 0.3)
+async def test_a_peer_cannot_put_a_request_off_for_ever(start, clock):
     async with canned_peer(lambda *_: restarting()) as peer:
         a = await start(relay("b"), agents=[{"id": "b", "url": peer.url}], retries=ONE_ATTEMPT)
-        task = await a.send("Go.")
+        task = await a.send("Go.", wait=False)
+        await eventually(lambda: len(methods(peer)) > 2)
+        clock.stop()
+        clock.resume(skipping=delegation.PUT_OFF_SECONDS)
+        task = await reaches(a, task.id, "COMPLETED")
     assert (outcomes(task), "503" in task.text) == (["error"], True)
 
 

@@ -23,7 +23,8 @@ from tiny_harness.calls.advance import advance
 from tiny_harness.store.store import open_store
 from tiny_harness.task import progress
 from tiny_harness.task.approvals import Decision
-from tiny_harness.task.decisions import AlreadyDecided, BadEdit
+from tiny_harness.task.decisions import AlreadyDecided
+from tiny_harness.task.edits import BadEdit
 from tiny_harness.task.messages import InboxFull, receive
 from tiny_harness.task.requests import Incoming
 from tiny_harness.task.states import Overtaken
@@ -31,6 +32,7 @@ from tiny_harness.task.task import Task
 from tiny_harness.telemetry.spans import Tracing
 from tiny_harness.testing import call
 
+pytestmark = pytest.mark.long
 WHEN = str(Path(__file__).with_name("rules.py"))
 TERMS = {"tool": "pay", "editable": ["amount"], "expires": "1h"}
 POLICIES = {

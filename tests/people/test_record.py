@@ -3,15 +3,16 @@
 import json
 
 import httpx
+import pytest
 
 from tests.support import desk
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports, relay
+from tests.support.operations import audit_entries
 from tests.support.process import Process, state_of, until
 from tests.support.stores import submit, take_reply
 from tests.support.waiting import eventually
 from tiny_harness import Settings
-from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.operations.schedules import delete_schedules
 from tiny_harness.store.store import open_store
 from tiny_harness.task import progress
@@ -20,10 +21,7 @@ from tiny_harness.testing import call
 RULE = '[[tools.approval]]\ntool = "refund"\nby = ["sam"]\n[o11y]\ntrace_file = "spans.jsonl"\n'
 
 
-async def entries(settings, **only):
-    return [entry async for entry in audit_entries(settings, **only)]
-
-
+@pytest.mark.long
 def test_a_request_outlasts_a_crash_and_its_approver_is_on_the_spans(tmp_path, temporal_address):
     desk.write_agent(tmp_path, "desk", desk.REFUND_TOOL + RULE + desk.remote(temporal_address, tmp_path.name))
     (tmp_path / "paid.release").touch()
@@ -58,7 +56,7 @@ async def test_each_agent_that_passes_a_users_yes_on_records_it(start):
     await front.send("yes", task_id=(await front.send("Pay.")).id)
 
     for agent, by in [(front, "alice"), (inner, "desk")]:
-        asked, approved = await entries(agent.harness.settings)
+        asked, approved = await audit_entries(agent.harness.settings)
         assert (asked.event, approved.event, approved.by, approved.via) == (
             "requested",
             "approved",
@@ -66,8 +64,8 @@ async def test_each_agent_that_passes_a_users_yes_on_records_it(start):
             "reply",
         )
         assert (approved.asked_by, approved.tool, approved.arguments) == ("inner", "refund", {"amount": 1})
-    assert await entries(front.harness.settings, user="bob") == []
-    assert await entries(front.harness.settings, since=approved.at.timestamp() + 60) == []
+    assert await audit_entries(front.harness.settings, user="bob") == []
+    assert await audit_entries(front.harness.settings, since=approved.at.timestamp() + 60) == []
 
 
 async def test_a_late_success_is_on_record_with_the_exact_call(tmp_path):
@@ -81,7 +79,7 @@ async def test_a_late_success_is_on_record_with_the_exact_call(tmp_path):
         task = await take_reply(store, await submit(store), "", [call("refund", amount=9)])
         await store.change(task.id, lose)
         await store.change(task.id, lambda task: progress.take_late_result(task, 0, "paid"))
-    [entry] = await entries(settings)
+    [entry] = await audit_entries(settings)
     assert (entry.event, entry.arguments) == ("settled", {"amount": 9, "customer_id": "alice"})
 
 
@@ -93,7 +91,7 @@ async def test_old_entries_are_deleted(start, monkeypatch):
     settings = agent.harness.settings
 
     async def count_is(number):
-        return len(await entries(settings)) == number
+        return len(await audit_entries(settings)) == number
 
     await eventually(lambda: count_is(5))
     await agent.stop()

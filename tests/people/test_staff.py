@@ -9,15 +9,15 @@ from pathlib import Path
 import anyio
 import pytest
 
-from tests.support.a2a import DIALECTS, calling, http_client
+from tests.support.a2a import DIALECTS, calling, http_client, rest_of
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports, relay
-from tests.support.operations import decide_approval, purge_task, show_task
+from tests.support.operations import audit_entries, decide_approval, purge_task, show_task
 from tests.support.postgres import new_database
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually, reaches
+from tests.support.workflows import TIMER_SECONDS, waits_on_a_timer
 from tiny_harness import ConfigError, HarnessError, OutcomeUnknown, Participant, Plugin, wire
-from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.peers.peer import Peer
 from tiny_harness.task import approvals
 from tiny_harness.testing import ScriptedModel, call
@@ -49,7 +49,7 @@ async def only_request(agent, participant=SAM):
 
 
 async def record_of(agent):
-    return [(entry.event, entry.by) async for entry in audit_entries(agent.harness.settings)]
+    return [(entry.event, entry.by) for entry in await audit_entries(agent.harness.settings)]
 
 
 @pytest.mark.parametrize("on_postgres", [False, True])
@@ -100,7 +100,7 @@ async def test_a_waiting_chain_holds_no_connection_and_polls_nobody(start, payin
 
 
 async def record_has(settings, event):
-    return event in [entry.event async for entry in audit_entries(settings)]
+    return event in [entry.event for entry in await audit_entries(settings)]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -122,6 +122,17 @@ async def test_no_reply_stands_in_for_staff(paying, dialect):
         await agent.decide(known, False, participant=SAM, text="No invoice.")
         done = await customer.reaches(parked.id, "COMPLETED")
     assert (done.text, agent.paid()) == ("The approver did not approve this call. No invoice.", [])
+
+
+async def test_the_user_never_sees_a_request_for_staff(paying):
+    agent = await paying(STAFF)
+    async with calling(agent) as customer:
+        events = await rest_of(customer.stream("Pay."))
+        request = await only_request(agent)
+        seen = str([events, (await customer.get(events[0].task.id)).task, await customer.list()])
+
+    assert "AUTH_REQUIRED" in seen
+    assert [each for each in (request["id"], "amount", "supervisor") if each in seen] == []
 
 
 @pytest.mark.parametrize("by", [["role:supervisor"], ["sam", "sue"], ["*"]])
@@ -230,7 +241,7 @@ async def test_an_edit_is_validated_vetted_and_told_to_the_model(start):
     assert (paid, vetted) == ([("alice", "c1", 600)], [900, 600])
     told = model.requests[-1].messages[-1].text
     assert '"amount": 600' in told and "approver changed" in told and "alice" not in told
-    entries = [(e.event, e.arguments["amount"]) async for e in audit_entries(agent.harness.settings)]
+    entries = [(e.event, e.arguments["amount"]) for e in await audit_entries(agent.harness.settings)]
     assert entries == [("requested", 900), ("edited", 600), ("approved", 600)]
 
 
@@ -260,6 +271,42 @@ async def test_an_edit_into_a_stricter_rule_needs_that_rules_approvers(paying, e
     assert agent.paid() == [5000]
 
 
+FREE = STAFF | {"editable": ["amount"]}
+LOWER = FREE | {"only_lower": ["amount"]}
+
+
+@pytest.mark.parametrize(
+    ("upper", "asked", "edited", "paid"),
+    [
+        (LOWER, 900, 90000, []),
+        (STAFF, 900, 90000, []),
+        (FREE, 900, 90000, [90000]),
+        (LOWER, 900, 950, [950]),
+        (LOWER, 5000, 50, [50]),
+    ],
+)
+async def test_an_amount_cannot_be_raised_into_a_rule_that_forbids_that(paying, upper, asked, edited, paid):
+    agent = await paying(upper | {"when": when("over_1000")}, FREE, amount=asked)
+    parked = await agent.send("Pay.")
+    await agent.decide((await only_request(agent))["id"], True, participant=SAM, arguments={"amount": edited})
+
+    answer = (await reaches(agent, parked.id, "COMPLETED")).text
+    assert (agent.paid(), "lets no approver raise amount" in answer) == (paid, not paid)
+
+
+@pytest.mark.parametrize(("second", "paid"), [(40, [40]), (999, [])])
+async def test_a_second_edit_is_measured_against_the_first_and_gives_the_reason(paying, second, paid):
+    tiers = LOWER | {"when": when("over_1000"), "by": ["dora"]}, LOWER | {"when": when("over_100")}, FREE
+    agent = await paying(*tiers, amount=5000)
+    parked = await agent.send("Pay.")
+    for approver, amount, why in [(DORA, 50, "Capped."), (SAM, second, "Corrected.")]:
+        request = await only_request(agent, approver)
+        await agent.decide(request["id"], True, participant=approver, arguments={"amount": amount}, text=why)
+
+    assert 'Their reason: "Corrected."' in (await reaches(agent, parked.id, "COMPLETED")).text
+    assert agent.paid() == paid
+
+
 async def test_a_decision_that_is_half_understood_decides_nothing(paying):
     agent = await paying(STAFF | {"by": ["sam"]})
     await agent.send("Pay.")
@@ -283,12 +330,16 @@ async def test_a_decision_that_is_half_understood_decides_nothing(paying):
 
 
 @pytest.mark.parametrize("by", [{"by": ["sam"]}, {}])
-async def test_a_request_that_expires_is_a_no(paying, by):
-    agent = await paying({"tool": "refund", "expires": 1.5, **by})
-    parked = await agent.send("Pay.", wait=False)
+async def test_a_request_that_expires_is_a_no(paying, clock, by):
+    agent = await paying({"tool": "refund", "expires": TIMER_SECONDS, **by})
+    clock.stop()
+    parked = await agent.send("Pay.")
+    assert parked.state == ("AUTH_REQUIRED" if by else "INPUT_REQUIRED")
+    await waits_on_a_timer(agent, parked.id)
+    clock.advance(2)
     assert "expired" in (await reaches(agent, parked.id, "COMPLETED")).text
 
-    asked, expired = [entry async for entry in audit_entries(agent.harness.settings)]
+    asked, expired = await audit_entries(agent.harness.settings)
     assert (expired.event, agent.paid()) == ("expired", [])
     with pytest.raises(HarnessError, match=r"409.*expired"):
         await agent.decide(asked.approval_id, True, participant="sam" if by else "alice")

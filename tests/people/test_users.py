@@ -12,7 +12,7 @@ from tests.support.a2a import Puppet, calling, http_client, message, rpc
 from tests.support.models import calls_then_reports, relay
 from tests.support.waiting import eventually, reaches
 from tiny_harness import Command, ConfigError, Participant, Plugin, ToolUse
-from tiny_harness.testing import call
+from tiny_harness.testing import ScriptedModel, call
 
 ALICE = Participant("alice", roles=["customer"], claims={"tenant": "eu", "tier": 2})
 MCP_SERVER = str(Path(__file__).parents[1] / "support/mcp_server.py")
@@ -237,7 +237,11 @@ async def test_at_a_peer_each_user_has_a_share_of_the_slots(start):
             anyio.from_thread.run(release.wait)
         return "done"
 
-    model = calls_then_reports(*[call("work")] * 20)
+    def think(request):
+        count = 35 if request.user.id == "alice" else 1  # Hers are more than all 32 threads.
+        return "done" if request.messages[-1].kind == "result" else [call("work")] * count
+
+    model = ScriptedModel(think)
     await start(
         model, {"idempotent": ["work"]}, functions=[work], id="ledger", server={"trusted_agents": ["desk"]}
     )

@@ -6,6 +6,7 @@ from tests.support.models import Held
 from tests.support.operations import show_task
 from tests.support.process import AgentClient
 from tests.support.waiting import reaches
+from tests.support.workflows import TIMER_SECONDS, waits_on_a_timer
 from tiny_harness import Command, ContextTooLong, ModelError, Plugin, Reply, ToolCall, ToolResult, Usage
 from tiny_harness.runner.runner import Runner
 from tiny_harness.testing import ScriptedModel, call
@@ -35,7 +36,6 @@ async def test_the_plan_and_usage_are_on_the_task(start):
     [
         (PLAN, {"max_steps": 3}, "max_steps (3)"),
         (Reply(calls=(PLAN,), usage=Usage(60, 0)), {"max_tokens": 100}, "max_tokens (100)"),
-        (lambda _: anyio.sleep_forever(), {"deadline": 1}, "deadline"),
         (Reply("Half an", stop="cut_off"), {}, "cut off"),
         (Reply("I won't.", stop="refused"), {}, "refused to answer. I won't."),
         (" ", {}, "empty"),
@@ -52,10 +52,26 @@ async def test_a_task_that_cannot_answer_fails_and_names_the_cause(start, turn, 
     assert cause in task.text
 
 
-async def test_the_deadline_also_ends_a_parked_task(start):
-    agent = await start(ScriptedModel(call("ask_participant", question="Well?")), budget={"deadline": 2})
+async def test_the_deadline_cuts_a_model_call_short(start, clock):
+    agent = await start(ScriptedModel(held := Held()), budget={"deadline": 0.3})
+    clock.stop()
+    task = await agent.send("Go.", wait=False)
+    await held.entered.wait()
+    clock.advance(1)
 
-    assert "deadline" in (await reaches(agent, (await agent.send("Go.")).id, "FAILED")).text
+    assert "deadline" in (await reaches(agent, task.id, "FAILED")).text
+
+
+async def test_the_deadline_also_ends_a_parked_task(start, clock):
+    model = ScriptedModel(call("ask_participant", question="Well?"))
+    agent = await start(model, budget={"deadline": TIMER_SECONDS})
+    clock.stop()
+    asked = await agent.send("Go.")
+    assert asked.state == "INPUT_REQUIRED"
+    await waits_on_a_timer(agent, asked.id)
+    clock.advance(2)
+
+    assert "deadline" in (await reaches(agent, asked.id, "FAILED")).text
 
 
 async def test_a_deadline_beyond_any_timer_does_not_strand_a_parked_task(start):
@@ -77,6 +93,16 @@ async def test_a_stop_does_not_use_up_an_attempt(start):
     assert (
         await reaches(await start(ScriptedModel("Resumed."), retries=once), task.id, "COMPLETED")
     ).text == "Resumed."
+
+
+async def test_a_stop_does_not_wait_out_its_timeout_for_a_model_call(start, monkeypatch):
+    monkeypatch.setattr("tiny_harness.runner.step._STOP_GRACE_SECONDS", 0.05)
+    agent = await start(ScriptedModel(held := Held()), server={"stop_timeout": "1h"})
+    task = await agent.send("Go.", wait=False)
+    await held.entered.wait()
+    await agent.stop()
+
+    assert (await reaches(await start(ScriptedModel("Resumed.")), task.id, "COMPLETED")).text == "Resumed."
 
 
 async def test_a_later_task_sees_a_canceled_one_closed_off(start):

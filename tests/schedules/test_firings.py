@@ -8,12 +8,11 @@ from temporalio.client import ScheduleHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.a2a import Puppet
-from tests.support.operations import OLGA, list_schedules, list_tasks, run_schedule
+from tests.support.operations import OLGA, audit_entries, list_schedules, list_tasks, run_schedule
 from tests.support.postgres import new_database
 from tests.support.schedules import SECOND, begin_firing, described, fire, firing_times, once_made
 from tests.support.waiting import eventually, reaches
 from tiny_harness import HarnessError
-from tiny_harness.operations.approvals import audit_entries
 from tiny_harness.operations.schedules import delete_schedules
 from tiny_harness.store.store import open_store
 from tiny_harness.testing import ScriptedModel
@@ -98,7 +97,7 @@ async def test_an_operators_run_and_deletion_are_in_the_audit_record(start):
     task_id = await run_schedule(settings, "nightly")
     await delete_schedules(settings, OLGA)
 
-    started, deleted = [entry async for entry in audit_entries(settings)]
+    started, deleted = await audit_entries(settings)
     assert (started.event, started.by, started.task_id, started.text) == (
         "started",
         "olga",

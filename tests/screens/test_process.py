@@ -12,6 +12,7 @@ from tests.support.process import Process, message, run_command, state_of, text_
 from tests.support.providers import Say, fake_provider
 from tiny_harness_supervisor.cli import main
 
+pytestmark = pytest.mark.long
 AGENT = """
 plugins = ["{plugin}"]
 [agent]

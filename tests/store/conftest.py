@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support.postgres import new_database
@@ -28,7 +30,16 @@ async def store(settings):
 
 
 @pytest.fixture
-async def twin(settings, store):
+def elsewhere(on_postgres, monkeypatch):
+    """The same database by another URL, and so through a pool of its own, like another process."""
+    monkeypatch.setenv("SAME_STORE_URL", os.environ["STORE_URL"] + "?sslmode=disable")
+    return on_postgres.replace({"store": {"url_env": "SAME_STORE_URL"}})
+
+
+@pytest.fixture
+async def twin(request, settings, store):
     """The same database through other connections. It shares no memory with `store`, like another process."""
-    async with open_store(settings) as twin:
+    async with open_store(
+        request.getfixturevalue("elsewhere") if settings.store.url_env else settings
+    ) as twin:
         yield twin

@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import anyio
-import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
+from tests.support.postgres import LISTENER, backends, cut, sql
 from tests.support.programs import postgres_bin
 from tests.support.stores import submit, take_reply
 from tests.support.waiting import eventually
@@ -49,16 +49,6 @@ async def refusal(settings, kind=HarnessError):
         async with open_store(settings):
             pass
     return str(raised.value)
-
-
-def sql(statement):
-    with psycopg.connect(os.environ["STORE_URL"], autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.description and cursor.fetchall()
-
-
-def listeners():
-    return sql("SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()")
 
 
 async def test_the_migrations_build_the_tables_that_the_code_declares(settings):
@@ -184,37 +174,21 @@ async def test_a_wrong_url_is_explained_without_its_password(monkeypatch):
     assert "hunter2" not in message
 
 
-async def test_notifications_alone_wake_a_reader_also_after_all_connections_are_cut(on_postgres, monkeypatch):
+async def test_notifications_alone_wake_a_reader_also_after_all_connections_are_cut(
+    on_postgres, elsewhere, monkeypatch
+):
     async def never(*_):
         await anyio.sleep_forever()
 
     monkeypatch.setattr(watch.Watches, "_poll", never)
-    async with open_store(on_postgres) as reader, open_store(on_postgres) as writer:
+    async with open_store(on_postgres) as reader, open_store(elsewhere) as writer:
         for _ in range(2):
-            await eventually(lambda: len(listeners()) == 2)
+            await eventually(lambda: len(backends(f"{LISTENER} AND query <> ''")) == 2)
             task = await submit(writer)
             with anyio.fail_after(30), reader.watches.on(task) as seen:
                 await take_reply(writer, task)
                 await seen.until(lambda seen=seen: seen.state is State.COMPLETED)
-            sql(
-                "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
-                "WHERE datname = current_database() AND pid <> pg_backend_pid()"
-            )
-
-
-async def test_a_process_is_alive_though_every_connection_for_its_transactions_is_ended(on_postgres):
-    async with open_store(on_postgres) as frozen, open_store(on_postgres) as other:
-
-        async def tells_the_dead():  # A server that has just started takes nobody for dead.
-            return not await other.owners.is_alive("nobody")
-
-        await eventually(tells_the_dead, timeout=30)
-        await eventually(lambda: len(listeners()) == 2)
-        sql(
-            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
-            "WHERE datname = current_database() AND pid <> pg_backend_pid() AND query NOT LIKE 'LISTEN%'"
-        )
-        assert await other.owners.is_alive(frozen.owners.own_id)
+            cut()
 
 
 async def test_a_writer_that_freezes_inside_a_transaction_loses_its_lock_and_its_change(
@@ -254,3 +228,8 @@ async def test_a_dump_restored_over_a_later_database_has_the_tasks_of_its_time(o
     async with open_store(on_postgres) as store:
         assert await store.upkeep.stranded() == [(task.id, 1)]
         assert (await take_reply(store, task)).state is State.COMPLETED
+
+
+async def test_a_folder_that_exists_is_not_hidden_from_git(tmp_path):
+    async with open_store(Settings(state_dir=tmp_path)):
+        assert not (tmp_path / ".gitignore").exists()

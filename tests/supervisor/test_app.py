@@ -10,6 +10,8 @@ import pytest
 from tests.support.desk import REFUND_TOOL, call, write_agent
 from tests.support.process import AgentClient, Process, message, run_command, text_of, until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -92,6 +94,13 @@ def test_metrics_count_each_agents_tasks(service):
     counts = [line for line in response.text.splitlines() if '"desk"' in line and "COMPLETED" in line.upper()]
     assert counts and all(float(line.split()[-1]) >= 0 for line in counts)
     assert any("tasks" in line.partition("{")[0] and float(line.split()[-1]) >= 1 for line in counts)
+
+
+def test_the_routes_that_need_no_participant_show_no_tasks_id_or_text(service):
+    task = service.agent("desk").send("private words")
+    for path in ("/health", "/health/live", "/agents", "/metrics", "/agents/desk/_monitor"):
+        shown = service.get(path).raise_for_status().text
+        assert [each for each in (task["id"], task["contextId"], "private words") if each in shown] == []
 
 
 def test_the_operator_lists_shows_and_purges_a_task_without_its_control_characters(service, operator):

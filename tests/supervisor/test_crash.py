@@ -7,6 +7,8 @@ import pytest
 from tests.support.desk import ORDERS_SERVER, REFUND_TOOL, call, write_agent
 from tests.support.process import Process, details_of, text_of, until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def crash(tmp_path_factory):

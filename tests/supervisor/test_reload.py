@@ -8,6 +8,7 @@ import pytest
 from tests.support.desk import REFUND_TOOL, call, write_agent
 from tests.support.process import Process, details_of, text_of, until
 
+pytestmark = pytest.mark.long
 BROKEN_SERVER = '[mcp.broken]\ncommand = "python"\nargs = ["-c", "raise SystemExit(3)"]\n'
 
 

@@ -2,9 +2,12 @@
 
 import uuid
 
+import pytest
+
 from tests.support.desk import ORDERS_SERVER, call, remote, write_agent
 from tests.support.process import Process, details_of, message, state_of, text_of, until
 
+pytestmark = pytest.mark.long
 RESOLVER = """
 async def who(request):
     tokens = {"Bearer alice-token": "alice", "Bearer desk-token": "desk"}

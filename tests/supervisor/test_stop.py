@@ -22,6 +22,8 @@ from tests.support.process import (
     until,
 )
 
+pytestmark = pytest.mark.long
+
 
 def agents_that(service, message):
     return [record["agent"] for record in service.logs(message)]

@@ -8,9 +8,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.support.desk import write_agent
 from tests.support.process import COMMAND, PATIENCE, AgentClient, Process, text_of
 
+pytestmark = pytest.mark.long
 ROOT = Path(__file__).parents[2]
 
 # What systemd does between fork and exec: the socket becomes descriptor 3, and the variables name the pid.
@@ -81,3 +84,12 @@ def test_the_units_pass_verification(tmp_path):
 def test_the_service_is_well_sandboxed():
     report = analyze("security", "--offline=true", ROOT / "systemd/tiny-harness.service").stdout
     assert float(re.search(r"exposure level for \S+ (\d+\.\d)", report)[1]) <= 2.0
+
+
+def test_servers_that_npx_and_uvx_fetch_may_run():
+    lines = (ROOT / "systemd/tiny-harness.service").read_text().splitlines()
+    [home] = [
+        line.removeprefix("Environment=HOME=") for line in lines if line.startswith("Environment=HOME=")
+    ]
+    assert f"ExecPaths={home}" in lines
+    assert not any(line.startswith("MemoryDenyWriteExecute=") for line in lines)

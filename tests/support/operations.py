@@ -3,7 +3,7 @@
 from pydantic_core import to_jsonable_python
 
 from tiny_harness import Participant
-from tiny_harness.operations import approvals, changes, find, schedules, show
+from tiny_harness.operations import approvals, audit, changes, find, schedules, show
 from tiny_harness.operations.fleet import Operator, open_fleet
 from tiny_harness.store.search import Wanted
 
@@ -33,6 +33,11 @@ async def purge_task(settings, task_id):
 async def decide_approval(settings, *decision):
     async with open_fleet([settings]) as fleet:
         await approvals.decide_approval(fleet, *decision)
+
+
+async def audit_entries(settings, **only):
+    async with open_fleet([settings]) as fleet:
+        return [entry async for entry in audit.audit_entries(fleet, **only)]
 
 
 async def list_schedules(settings):

@@ -22,6 +22,8 @@ from tests.support.programs import postgres_bin
 # With characters that a URL must escape.
 _PASSWORD = f"p@ss word/{secrets.token_hex(8)}"
 
+LISTENER = "application_name = 'tiny-harness listener'"
+
 
 def new_database():
     """The URL of an empty database."""
@@ -29,6 +31,24 @@ def new_database():
     with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"{server}/{name}"
+
+
+def sql(statement):
+    """Run it on the database of STORE_URL, over a connection of its own."""
+    with psycopg.connect(os.environ["STORE_URL"], autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.description and cursor.fetchall()
+
+
+def backends(condition="true"):
+    """The server's processes for that database's other connections."""
+    others = "datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    return [pid for (pid,) in sql(f"SELECT pid FROM pg_stat_activity WHERE {others} AND {condition}")]
+
+
+def cut(condition="true"):
+    for pid in backends(condition):
+        sql(f"SELECT pg_terminate_backend({pid}, 10000)")
 
 
 @functools.cache

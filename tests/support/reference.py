@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
+from textwrap import fill
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from tiny_harness.config import Settings
-from tiny_harness.config.models import FallbackSettings, ModelOptions, Price
+from tiny_harness.config.models import FallbackSettings, ModelOptions, OpenAISettings, Price
 from tiny_harness.config.problems import tables
 from tiny_harness.config.values import Seconds
 
@@ -42,12 +43,14 @@ def manual_text():
     page = [MANUAL.read_text().partition(MARKER)[0] + MARKER]
     introductions = {"": "These stand above the first table.\n"}
     for header, model in sections.items():
-        rows = []
+        rows, shared = [], []
         if model is Price and header != "[openai.price]":
             continue
         for key, field in sorted(model.model_fields.items(), key=_own_keys_first):
             path = f"{header.strip('[]')}.{key}".lstrip(".")
-            if model is FallbackSettings or (key.startswith("price") and path != "openai.price"):
+            if header in ("[anthropic]", "[model]") and _is_as_for_openai(key, field):
+                shared.append(f"`{key}`")
+            elif model is FallbackSettings or (key.startswith("price") and path != "openai.price"):
                 like = "[openai.price]" if key.startswith("price") else f"[{key}]"
                 rows.append(f"| `{key}` |  | {field.description} It has the keys of `{like}`. |\n")
             elif inner := {f"[{path}]", f"[[{path}]]", f"[{path}.<name>]"} & sections.keys():
@@ -57,7 +60,14 @@ def manual_text():
         if rows:
             table = "".join(["| Key | Default | Meaning |\n|---|---|---|\n", *rows])
             page += [f"### `{header}`\n" if header else "### Top level\n", introductions[header], table]
+        if shared:
+            page.append(fill(f"These keys are as in `[openai]`: {', '.join(shared)}.", 120) + "\n")
     return "\n".join(page)
+
+
+def _is_as_for_openai(key, field):
+    theirs = OpenAISettings.model_fields.get(key)
+    return theirs and (theirs.description, theirs.default) == (field.description, field.default)
 
 
 def _own_keys_first(item):

@@ -13,6 +13,7 @@ from tiny_harness.task.calls import Call
 from tiny_harness.task.decisions import AlreadyDecided
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
 from tiny_harness.task.messages import InboxFull, receive
+from tiny_harness.task.notes import GO_ON
 from tiny_harness.task.requests import Incoming, Request
 from tiny_harness.task.states import MOVES, CallState, Overtaken, State
 from tiny_harness.task.task import Conversation, Task
@@ -201,7 +202,7 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def nothing_that_was_said_is_lost(self):
         read = [entry for _, entry in sorted(self.entries.items()) if isinstance(entry, UserMessage)]
-        assert [each.text for each in (*read, *self.task.inbox) if each.text != progress.GO_ON] == self.unread
+        assert [each.text for each in (*read, *self.task.inbox) if each.text != GO_ON] == self.unread
         assert self.task.state is not State.COMPLETED or not self.task.inbox
         statuses = [event.status for event in self.events if event.kind == "status"]
         history = iter(status.text for status in statuses if status.spoken or status.state.settled)

@@ -76,6 +76,7 @@ def test_a_request_is_one_trace_down_to_the_refund_tool_even_across_a_restart(tm
     assert agents == ["front-desk", "order-lookup", "refunds", "returns"]
 
 
+@pytest.mark.long
 def test_the_service_answers_and_stops_while_its_collector_hangs(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = {

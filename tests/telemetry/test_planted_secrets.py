@@ -7,11 +7,13 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler
 
 import httpx
+import pytest
 
 from tests.support.collector import collecting
 from tests.support.process import Process, message, state_of, text_of, until
 from tests.support.providers import Fail, Say, fake_provider, serving
 
+pytestmark = pytest.mark.long
 KINDS = ("MODEL", "PEER", "MCP", "PUSH", "HOOK")
 SECRETS = {
     **{

@@ -16,6 +16,7 @@ from tests.support.mounting import on_starlette, open_host
 from tests.support.process import text_of
 from tests.support.waiting import eventually, reaches
 from tiny_harness import Command, Harness
+from tiny_harness.agent import agent as caps
 from tiny_harness.testing import ScriptedModel, call
 
 PATIENCE = 30
@@ -27,7 +28,13 @@ def release():
     event.set()
 
 
-async def test_one_users_slow_calls_take_half_of_the_slots_and_the_rest_wait_their_turn(start):
+def test_the_caps_are_those_of_the_manual():
+    """The next tests lower them, so that going over them is cheap."""
+    assert (caps.MAX_RUNNERS, caps.MAX_TOOL_CALLS) == (400, 400)
+
+
+async def test_one_users_slow_calls_take_half_of_the_slots_and_the_rest_wait_their_turn(start, monkeypatch):
+    monkeypatch.setattr(caps, "MAX_TOOL_CALLS", 40)
     begun, release = [], anyio.Event()
 
     async def work(slow: bool) -> str:
@@ -42,24 +49,25 @@ async def test_one_users_slow_calls_take_half_of_the_slots_and_the_rest_wait_the
         return "done" if last.kind == "result" else [call("work", slow=slow)] * (15 if slow else 1)
 
     agent = await start(ScriptedModel(model), [work])
-    tasks = [await agent.send("slow", wait=False) for _ in range(14)]
-    await eventually(lambda: len(begun) == 200)
+    tasks = [await agent.send("slow", wait=False) for _ in range(3)]
+    await eventually(lambda: len(begun) >= 20)
     with anyio.fail_after(PATIENCE):
         assert (await agent.send("quick", participant="bob")).text == "done"
-    assert len(begun) == 200
+    assert len(begun) == 20
     release.set()
     for task in tasks:
         await reaches(agent, task.id, "COMPLETED")
-    assert len(begun) == 210
+    assert len(begun) == 45
 
 
-async def test_one_users_slow_tasks_take_half_of_the_runners(start):
+async def test_one_users_slow_tasks_take_half_of_the_runners(start, monkeypatch):
+    monkeypatch.setattr(caps, "MAX_RUNNERS", 40)
     agent = await start(puppet := Puppet())
-    tasks = [await agent.send("hold slow", wait=False) for _ in range(205)]
-    await eventually(lambda: len(puppet.entered) == 200)
+    tasks = [await agent.send("hold slow", wait=False) for _ in range(45)]
+    await eventually(lambda: len(puppet.entered) >= 20)
     with anyio.fail_after(PATIENCE):
         assert (await agent.send("hi", participant="bob")).text == "hi"
-    assert (len(puppet.entered), (await agent.get(tasks[-1].id)).state) == (200, "SUBMITTED")
+    assert (len(puppet.entered), (await agent.get(tasks[-1].id)).state) == (20, "SUBMITTED")
 
 
 async def test_one_users_stuck_sync_tools_take_half_of_the_threads(start, release):

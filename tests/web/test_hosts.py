@@ -1,13 +1,18 @@
 """DNS rebinding: a web page points its own name at this machine. Only the Host header here is foreign."""
 
+import json
+
 import httpx
 import psutil
 import pytest
+from starlette.responses import Response
 
 from tests.support.a2a import Puppet, http_client, message
 from tests.support.bank import bank
-from tests.support.models import calls_then_reports
+from tests.support.models import calls_then_reports, relay
 from tests.support.mounting import CARD, on_fastapi, on_starlette, open_host
+from tests.support.peers import foreign_peer, said
+from tests.support.waiting import eventually
 from tiny_harness import Harness
 from tiny_harness.testing import call
 
@@ -73,3 +78,32 @@ def test_the_embedded_temporal_server_answers_no_foreign_host(temporal_address):
                 continue
     assert 403 in statuses
     assert 200 not in statuses
+
+
+async def test_a_requests_headers_do_not_change_the_cards_urls(base_settings):
+    async with open_host(base_settings) as host:
+        harness = Harness(host.settings(), with_worker=False)
+        async with host.serving(on_starlette(harness, participant=lambda _: "alice")):
+            host.http.headers.update(
+                FOREIGN | {"X-Forwarded-Host": "other.example", "X-Forwarded-Proto": "https"}
+            )
+            assert await host.card_urls() == {f"{host.url}/agents/desk", f"{host.url}/agents/desk/"}
+
+
+async def test_a_requests_headers_do_not_change_the_push_callback(base_settings):
+    async def wait(context, updater):
+        await updater.requires_input(said(updater, "Which currency?"))
+
+    async def take_config(request):  # The peer keeps no config, so it pushes nowhere.
+        if "CreateTaskPushNotificationConfig" in request.body:
+            urls.append(json.loads(request.body)["params"]["url"])
+            return Response(status_code=403)
+        return None
+
+    urls = []
+    async with foreign_peer(wait, push=True, intercept=take_config) as peer, open_host(base_settings) as host:
+        harness = Harness(host.settings(agents=[{"id": "b", "url": peer.url}]), model=relay("b"))
+        async with host.serving(on_starlette(harness, participant=lambda _: "alice")):
+            forwarded = {"X-Forwarded-Host": "other.example", "X-Forwarded-Proto": "https"}
+            await host.send("Go.", headers=FOREIGN | forwarded)
+            assert (await eventually(lambda: urls))[0].startswith(f"{host.url}/agents/desk/a2a/push/")

@@ -9,6 +9,7 @@ import pytest
 from tests.support.desk import remote, write_agent
 from tests.support.process import Process, text_of, until
 
+pytestmark = pytest.mark.long
 SLOW_FACTORY = """
 import pathlib, time
 

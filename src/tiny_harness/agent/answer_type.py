@@ -91,7 +91,7 @@ def load_answer_type(settings: Settings) -> AnswerType | None:
     try:
         schema, validate = _from_file(name) if name.lower().endswith(".json") else _from_type(name)
     except ConfigError as error:
-        raise ConfigError(f"{settings.label}: [agent] output: {error}") from None
+        raise ConfigError(f"{settings.label_of('agent', 'output')}: [agent] output: {error}") from None
     return AnswerType(schema, validate, settings.tools.timeout)
 
 

@@ -58,7 +58,7 @@ class Attempt:
         return limit - await self.insist(lambda: self.agent.store.spending.today(self.task.user_id))
 
     async def insist(self, use_store: Callable[[], Awaitable[T]]) -> T:
-        """Outwait an outage, until a stop: a result may be the only knowledge that a refund was made."""
+        """Try until the store is back or a stop begins. A lost write may be the only proof of a refund."""
         warned = False
         while True:
             try:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from tiny_harness.agent.attempt import Attempt
 from tiny_harness.agent.builtins import ASK_PARTICIPANT, ASK_PEER_PARAMETERS, SLEEP, UPDATE_PLAN
@@ -30,35 +31,37 @@ async def advance(attempt: Attempt, number: int) -> None:
     if call.record.has_expired:
         await call.change(expire_requests)
     news_seen = call.record.news
-    if call.record.state is CallState.RUNNING:  # The store took the mark, but never said so.
+    if call.record.state is CallState.RUNNING:  # Its start was committed, but the store's answer was lost.
         await call.change(lambda task: task.call(number).interrupt())
     if call.record.state is not CallState.WITHDRAWING:
-        step = await _by_kind(call)
+        result = await _by_kind(call)
+    elif call.record.delegation:
+        result = await withdraw(call)
     else:
-        step = await (withdraw(call) if call.record.delegation else settle_after_end(call))
-    if isinstance(step, Done) and (files := await screened_files(call, step.files)):
+        result = await settle_after_end(call)
+    if isinstance(result, Done) and (files := await screened_files(call, result.files)):
         stored = await attempt.insist(lambda: call.agent.store.files.put(call.task.id, files))
-        step = replace(step, files=stored)
+        result = replace(result, files=stored)
     try:
-        await _store(call, step, news_seen)
+        await _store(call, result, news_seen)
     except Overtaken:
-        await _report_late(call, step)
+        await _report_late(call, result)
         raise
 
 
-async def _store(call: CallContext, step: Next | None, news_seen: int) -> None:
+async def _store(call: CallContext, result: Next | None, news_seen: int) -> None:
     number = call.number
-    match step:
+    match result:
         case Ask():
-            await _ask(call, step, news_seen)
+            await _ask(call, result, news_seen)
         case Wait(seconds):
             await call.change(lambda task: task.call(number).wait(time.time() + seconds, news_seen))
         case Park():
-            await _park(call, step)
+            await _park(call, result)
         case Retry():
-            await _retry(call, step)
+            await _retry(call, result)
         case Done():
-            await _finish(call, step)
+            await _finish(call, result)
         case None:
             pass
 
@@ -140,21 +143,22 @@ async def _finish(call: CallContext, done: Done) -> None:
         trace_end(call, before.delegation)
 
 
-async def _report_late(call: CallContext, step: Next | None) -> None:
-    """Whoever overtook us needs to know of a tool's success, and that a try of ours is over."""
+async def _report_late(call: CallContext, result: Next | None) -> None:
+    """The task has moved on. Still store that the tool succeeded, or else that it has stopped."""
     store = call.agent.store
-    result = step if isinstance(step, Done) and step.outcome == "ok" and not step.also else None
+    success = result if isinstance(result, Done) and result.outcome == "ok" and not result.also else None
 
-    def report(task: Task) -> None:
+    def report_stopped(task: Task) -> None:
         record = task.calls[call.number]
-        if result is not None:
-            progress.take_late_result(task, call.number, result.text, result.files)
-        elif record.is_open and record.maker == store.owners.own_id:
-            record.maker = None
-        else:
+        if not (record.is_open and record.maker == store.owners.own_id):
             raise Overtaken
+        record.maker = None
 
-    if result is not None or await has_stopped_here(call):
+    if success:
+        report = partial(
+            progress.take_late_result, number=call.number, text=success.text, files=success.files
+        )
         await call.attempt.insist(lambda: store.change(call.task.id, report))
-    if result is not None:
         log.warning("call %d succeeded after its task had moved on", call.number)
+    elif await has_stopped_here(call):
+        await call.attempt.insist(lambda: store.change(call.task.id, report_stopped))

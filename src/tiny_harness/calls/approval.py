@@ -1,8 +1,8 @@
 """Asking a person before a call is made."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from tiny_harness.agent.screens.screen import Screening
@@ -11,6 +11,7 @@ from tiny_harness.calls.context import Ask, CallContext, Done
 from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.config.approvals import ApprovalRule
 from tiny_harness.task.approvals import Terms
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.requests import MAX_NESTING, Request, Response, approval_text, nests_too_deep
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject
@@ -36,6 +37,8 @@ class Proposal:
     """Those that come from the user."""
     schema: JsonObject
     """Of `own`."""
+    files: Mapping[str, Attachment]
+    """Those that the arguments name."""
 
 
 def request_id(call: CallContext, subject: str) -> str:
@@ -50,7 +53,10 @@ def response_to(call: CallContext, request: Request) -> Response | None:
 async def require_approval(
     call: CallContext, proposal: Proposal, rules: Sequence[Rule], doubts: Doubts
 ) -> Ask | Done | None:
-    """None once the call may be made."""
+    """Ask for approval, or refuse the call. None means that it may be made.
+
+    This runs each time that the call is taken up, so a yes must still fit the call and the current rules.
+    """
     warning = _warning(doubts)
     rule = await call.agent.toolbox.rule_for(rules, proposal.use)
     if warning and not (rule and rule.by is not None):
@@ -67,11 +73,13 @@ async def require_approval(
         return Done("denied", call.untrusted(_denial(call, response)))
     if response and rule and _is_edit_outdated(call, rule, rules):
         return Done("denied", "The call did not run, because its rule no longer allows that change.")
-    if not (asked and _is_about(call, asked, proposal.fingerprint) and _meets(call, rule)):
+    if not (asked and _is_about(call, asked, proposal.fingerprint) and _satisfies_rule(call, rule)):
         return await _ask(call, proposal, rule, warning)
     is_warned = asked.text.startswith((_INTERRUPTED, _UNDER_WAY, _FINISHED, _FORGOTTEN))
     if (doubts.keys or doubts.finished) and not is_warned:
         return await _ask(call, proposal, rule, warning)  # Whoever said yes did not know of the doubt.
+    if response and rule and (name := _raised_against(call, rule)):
+        return Done("denied", f"The call did not run, because its rule lets no approver raise {name}.")
     return None if response else Ask(asked, call.record.terms)
 
 
@@ -86,7 +94,7 @@ def _warning(doubts: Doubts) -> str:
 
 
 def _rule_for_repeat(tool: str, rules: Sequence[Rule]) -> ApprovalRule | None:
-    """A repeat may pay twice, so where staff guard the tool, no amount is too small for them."""
+    """A repeat may pay twice. So if any rule of the tool names staff, they decide, whatever its `when`."""
     if not (staffed := [rule.settings for rule in rules if rule.settings.by is not None]):
         return None
     return ApprovalRule(
@@ -101,17 +109,26 @@ def _is_edit_outdated(call: CallContext, rule: ApprovalRule, rules: Sequence[Rul
     terms = call.record.terms
     if call.record.edited is None or terms is None or any(terms.rule == r.settings.digest for r in rules):
         return False
-    return not set(terms.editable) <= set(rule.editable)
+    return not (set(terms.editable) <= set(rule.editable) and set(rule.only_lower) <= set(terms.only_lower))
+
+
+def _raised_against(call: CallContext, rule: ApprovalRule) -> str | None:
+    """A number that was raised under another rule, and that this one lets no approver raise."""
+    for name in call.record.raised:
+        if name in rule.only_lower or (rule.by is not None and name not in rule.editable):
+            return name
+    return None
 
 
 def _is_about(call: CallContext, asked: Request, fingerprint: Fingerprint) -> bool:
+    """Whether the request showed exactly the call that would be made now."""
     if terms := call.record.terms:
         return fingerprint.is_exactly(terms.tool, asked.arguments)
     # In release 0.1, the id was what tied a request to its call.
     return asked.request_id in (request_id(call, fingerprint.exact + end) for end in ("", "/again"))
 
 
-def _meets(call: CallContext, rule: ApprovalRule | None) -> bool:
+def _satisfies_rule(call: CallContext, rule: ApprovalRule | None) -> bool:
     """Whether the request will do for the rule that matches now, after any edit or reload."""
     record, terms = call.record, call.record.terms or Terms("")
     if rule is None or (rule.by is None and record.terms is None):  # Release 0.1 kept no terms.
@@ -133,11 +150,14 @@ async def _ask(call: CallContext, proposal: Proposal, rule: ApprovalRule | None,
     request = Request("approval", call.task.agent, text, str(uuid4()), (), name, arguments)
     terms = Terms(tool, warning=warning.strip())
     if rule:
-        schema, expires_at = (
-            proposal.schema if rule.editable else None,
-            rule.expires and time.time() + rule.expires,
+        schema = proposal.schema if rule.editable else None
+        expires_at = rule.expires and time.time() + rule.expires
+        terms = Terms(
+            tool, rule.digest, rule.by, rule.editable, schema, expires_at, terms.warning, rule.only_lower
         )
-        terms = Terms(tool, rule.digest, rule.by, rule.editable, schema, expires_at, terms.warning)
+    # A file that a tool meant for the model alone is not shown to the user.
+    shown = [file for file in proposal.files.values() if not (file.url or (file.is_private and not terms.by))]
+    terms = replace(terms, files=tuple(replace(file, data=None) for file in shown))
 
     def keep_bound(task: Task) -> None:
         task.call(call.number).bound = proposal.bound

@@ -66,12 +66,17 @@ async def has_stopped(tool: Tool, use: ToolUse) -> bool:
 
 
 async def _wait_for_maker(call: CallContext) -> Finding | Wait | None:
-    """A process that is only frozen may yet make the call. It says so when it has."""
+    """None once the process that began the call can no longer finish it, so that a check can be trusted.
+
+    A dead process's MCP servers may live on for a moment. A frozen one clears `maker` when it wakes up.
+    """
     maker, owners, now = call.record.maker, call.agent.store.owners, time.time()
     if maker in (None, owners.own_id):
         return None
-    check, is_alive = call.record.check or Check(), await call.attempt.insist(lambda: owners.is_alive(maker))
-    first_look_at, gone_at = check.first_look_at or now, None if is_alive else check.maker_gone_at or now
+    check = call.record.check or Check()
+    is_alive = await call.attempt.insist(lambda: owners.is_alive(maker))
+    first_look_at = check.first_look_at or now
+    gone_at = None if is_alive else check.maker_gone_at or now
     if gone_at and now >= gone_at + DYING_SECONDS:
         return None
     if is_alive and now >= first_look_at + _FROZEN_SECONDS:

@@ -17,8 +17,8 @@ MISSING_SECONDS = 300
 
 
 async def after_answer(call: CallContext, peer: Peer) -> Wait:
-    if call.record.under_way.failing_since:
-        await call.change(lambda task: task.call(call.number).under_way.note_success())
+    if call.delegation.failing_since:
+        await call.change(lambda task: task.call(call.number).open_delegation.note_success())
     return Wait(_pause(call, peer))
 
 
@@ -27,8 +27,8 @@ async def after_failure(call: CallContext, peer: Peer, error: PeerError) -> Done
         return Done("unknown", f"{peer.id} no longer knows the task. It may have done the work.")
     if call.agent.stopping.is_set():  # A peer in this process stops with us.
         return Wait(0)
-    await call.change(lambda task: task.call(call.number).under_way.note_failure(missing=error.missing))
-    if (since := call.record.under_way.missing_since) and time.time() - since >= MISSING_SECONDS:
+    await call.change(lambda task: task.call(call.number).open_delegation.note_failure(missing=error.missing))
+    if (since := call.delegation.missing_since) and time.time() - since >= MISSING_SECONDS:
         log.warning("%s", text := f"{peer.id} is no longer at its address: {error}.")
         return Done("unknown", call.untrusted(f"{text} It may have done the work."))
     log.warning("%s did not answer about its task, and will be asked again: %s", peer.id, error)
@@ -36,14 +36,14 @@ async def after_failure(call: CallContext, peer: Peer, error: PeerError) -> Done
 
 
 def has_stood_still(call: CallContext) -> bool:
-    changed_at = call.record.under_way.changed_at
+    changed_at = call.delegation.changed_at
     return bool(changed_at) and time.time() - changed_at >= MISSING_SECONDS
 
 
 def _pause(call: CallContext, peer: Peer) -> float:
-    record, parked = call.record.under_way, call.record.state is CallState.ASKING
+    delegation, parked = call.delegation, call.record.state is CallState.ASKING
     waiting = call.record.waiting
-    seconds = record.next_check(peer.entry.follow_interval, parked=parked, waiting=waiting)
-    if parked or (waiting and not record.failing_since):
+    seconds = delegation.next_check(peer.entry.follow_interval, parked=parked, waiting=waiting)
+    if parked or (waiting and not delegation.failing_since):
         return peer.parked.join(call.id, seconds)
-    return peer.unanswered.join(call.id, seconds) if record.failing_since else seconds
+    return peer.unanswered.join(call.id, seconds) if delegation.failing_since else seconds

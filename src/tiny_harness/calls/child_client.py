@@ -32,11 +32,11 @@ from tiny_harness.peers.peer import Peer
 from tiny_harness.store.files import StoredFile
 from tiny_harness.task import progress
 from tiny_harness.task.budget import Share
-from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord
+from tiny_harness.task.delegation import ChildSnapshot
 from tiny_harness.task.files import Attachment
 from tiny_harness.task.numbers import quote_large_numbers
 from tiny_harness.task.people import USER_KEY
-from tiny_harness.task.requests import Request
+from tiny_harness.task.requests import UNKNOWN_REQUEST, Request
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import JsonObject, Outcome
 from tiny_harness.telemetry.logs import get_logger
@@ -144,10 +144,6 @@ class ChildClient:
             return await self._screen.shown(child.snapshot(None)) if child.task.id and child.ended else None
         return None
 
-    @property
-    def _record(self) -> DelegationRecord:
-        return self._call.record.under_way
-
     # Starting the child.
 
     async def _open(self, request: Sequence[a2a.Part]) -> bool:
@@ -155,17 +151,17 @@ class ChildClient:
         try:
             return await self._start_child(request)
         except PeerError as error:
-            if not (isinstance(error.answer, InvalidParamsError) and self._record.context_id):
+            if not (isinstance(error.answer, InvalidParamsError) and self._call.delegation.context_id):
                 raise
             await self._call.change(
-                lambda task: task.call(self._call.number).under_way.leave_context_to_peer()
+                lambda task: task.call(self._call.number).open_delegation.leave_context_to_peer()
             )
             return await self._start_child(request)
 
     async def _start_child(self, request: Sequence[a2a.Part]) -> bool:
         task = self._call.task
-        batch = f"{task.id}.{task.first_call}" if len(task.step_calls) > 1 else None
-        share = self._record.share or Share(task.budget.tokens_left(task.usage.total))
+        batch = task.call_id(task.first_call) if len(task.step_calls) > 1 else None
+        share = self._call.delegation.share or Share(task.budget.tokens_left(task.usage.total))
         lineage = task.budget.handed_down(self._agent.url, share, batch)
         lineage = await with_tries(self._call, self._peer.id, lineage)
         metadata: JsonObject = {wire.LINEAGE_KEY: wire.dump(wire.LINEAGE, lineage)}
@@ -173,7 +169,7 @@ class ChildClient:
             metadata[USER_KEY] = task.user and quote_large_numbers(wire.dump(wire.USER, task.user))
         message = a2a.Message(
             message_id=self._call.id,
-            context_id=self._record.context_id,
+            context_id=self._call.delegation.context_id,
             parts=request,
             metadata=metadata,
         )
@@ -210,7 +206,7 @@ class ChildClient:
         client = await self._peer.client(streaming=streaming)
         message.role = a2a.Role.ROLE_USER
         request = a2a.SendMessageRequest(message=message, configuration={"return_immediately": True})
-        context = ClientCallContext(service_parameters=trace_headers(self._record.trace))
+        context = ClientCallContext(service_parameters=trace_headers(self._call.delegation.trace))
         return _closing(client.send_message(request, context=context))
 
     # Its questions, approvals and sleeps.
@@ -218,10 +214,10 @@ class ChildClient:
     @property
     def _open_requests(self) -> list[Request]:
         """What the child is waiting for, apart from what has been answered."""
-        record, requests = self._record, self._child.requests
-        if requests and record.has_answered(requests[0]):
+        delegation, requests = self._call.delegation, self._child.requests
+        if requests and delegation.has_answered(requests[0]):
             return []
-        held = {response.request_id for response in record.held}
+        held = {response.request_id for response in delegation.held}
         return [request for request in requests if request.request_id not in held]
 
     async def _pass_responses_down(self) -> None:
@@ -235,7 +231,7 @@ class ChildClient:
         # Our own agents move on before they answer. Others may show the old request a while longer.
         may_still_show = None if child.request else next(iter(child.requests), None)
         try:
-            await self._respond(child.reply([*self._record.held, response]), response.files or ())
+            await self._respond(child.reply([*call.delegation.held, response]), response.files or ())
         except PeerError as error:
             if not error.is_final or isinstance(error.answer, TaskNotFoundError):
                 raise
@@ -246,7 +242,7 @@ class ChildClient:
 
     async def _respond(self, parts: list[a2a.Part], files: Sequence[Attachment]) -> None:
         call = self._call
-        message_id = f"{call.id}.{self._record.responses}"
+        message_id = f"{call.id}.{call.delegation.responses}"
         loaded = [await with_bytes(call, StoredFile(call.task.id, file)) for file in files]
         try:
             await self._tell(message_id, [*parts, *map(wire.file_part, loaded)])
@@ -259,12 +255,12 @@ class ChildClient:
             await self._tell(message_id, [*parts, a2a.Part(text=note)])
 
     async def _wake_from_sleep(self) -> None:
-        """The user's words are for our own model, which reads them once the child has answered."""
+        """Wake a sleeping child when the user writes. Their words stay here, for our own model to read."""
         call, child, unread = self._call, self._child, len(self._call.task.inbox)
-        if not self._record.owes_wake(child.waiting, unread):
+        if not call.delegation.must_wake_child(child.waiting, unread):
             return
-        # By naming a request that does not exist, it cannot be taken for the reply to a new one.
-        parts = [a2a.Part(text=_WAKE_UP), wire.data_part({"request_id": "none"})]
+        # The child must not take it for the reply to a request that has just come up.
+        parts = [a2a.Part(text=_WAKE_UP), wire.data_part(UNKNOWN_REQUEST)]
         try:
             await self._tell(f"{call.id}.wake.{unread}", parts)
         except PeerError as error:
@@ -273,8 +269,8 @@ class ChildClient:
             log.warning("%s could not be woken: %s", self._peer.id, error)
 
         def note(task: Task) -> None:
-            record = task.call(call.number).under_way
-            record.wakes, record.changed_at = unread, time.time()
+            delegation = task.call(call.number).open_delegation
+            delegation.wakes, delegation.changed_at = unread, time.time()
 
         await call.change(note)
         await self._observe()
@@ -329,10 +325,10 @@ class ChildClient:
 
     async def _store_news(self, snapshot: ChildSnapshot) -> None:
         call, child = self._call, self._child
-        if (context_id := child.task.context_id) and not self._record.context_id:
+        if (context_id := child.task.context_id) and not call.delegation.context_id:
             await call.change(lambda task: progress.adopt_context(task, call.number, context_id))
         # A delegation that release 0.1 began has no `changed_at` yet.
-        if not (child.ended or (call.record.has_seen(snapshot) and self._record.changed_at)):
+        if not (child.ended or (call.record.has_seen(snapshot) and call.delegation.changed_at)):
             await call.change(lambda task: progress.follow_child(task, call.number, snapshot))
 
     async def _arrange_updates(self) -> None:
@@ -341,10 +337,10 @@ class ChildClient:
             return
         can_push = peer.entry.updates == "auto" and self._agent.takes_pushes()
         can_push = can_push and peer.can_push_to(self._agent.url)
-        if can_push and self._record.push == "untried":
+        if can_push and call.delegation.push == "untried":
             await register_push(call, peer, child.task.id)
             await self._refresh()  # It may have changed just before the registration.
-        if (can_push and self._record.push == "registered") or self._is_at_rest:
+        if (can_push and call.delegation.push == "registered") or self._is_at_rest:
             return
         if peer.card.capabilities.streaming and self._agent.followers.value:
             client = await peer.client(streaming=True)

@@ -15,7 +15,7 @@ _REMOVE_SECONDS = 5
 
 async def register_push(call: CallContext, peer: Peer, child_id: str) -> None:
     token, client, config_id = mint_token(), await peer.client(), None
-    await call.change(lambda task: task.call(call.number).under_way.expect_push(token))
+    await call.change(lambda task: task.call(call.number).open_delegation.expect_push(token))
     config = a2a.TaskPushNotificationConfig(
         id=call.id,
         task_id=child_id,
@@ -27,11 +27,13 @@ async def register_push(call: CallContext, peer: Peer, child_id: str) -> None:
     )
     with suppress(PeerError), peer.exchange():
         config_id = (await client.create_task_push_notification_config(config)).id[:MAX_ID] or call.id
-    await call.change(lambda task: task.call(call.number).under_way.settle_push(config_id))
+    await call.change(lambda task: task.call(call.number).open_delegation.settle_push(config_id))
 
 
 async def remove_push(call: CallContext, peer: Peer, child_id: str) -> None:
-    if (record := call.record.under_way).token_digest:
-        request = a2a.DeleteTaskPushNotificationConfigRequest(task_id=child_id, id=record.push_id or call.id)
+    if (delegation := call.delegation).token_digest:
+        request = a2a.DeleteTaskPushNotificationConfigRequest(
+            task_id=child_id, id=delegation.push_id or call.id
+        )
         with suppress(PeerError), peer.exchange(_REMOVE_SECONDS):
             await (await peer.client()).delete_task_push_notification_config(request)

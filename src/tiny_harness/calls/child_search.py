@@ -15,7 +15,7 @@ _CALL_ID = re.compile(r"[0-9a-f-]{36}(\.\d+)+")
 async def find_child(call: CallContext, peer: Peer) -> a2a.Task | None:
     """None only if the peer surely has no such task. Raises PeerError if it cannot tell."""
     client, known = await peer.client(), {c.sub_task.task_id for c in call.task.step_calls if c.sub_task}
-    query = a2a.ListTasksRequest(context_id=call.record.under_way.context_id, history_length=100)
+    query = a2a.ListTasksRequest(context_id=call.delegation.context_id, history_length=100)
     all_explained = True
     for _ in range(_MAX_PAGES):
         try:

@@ -11,6 +11,7 @@ from tiny_harness.calls.repeats import Doubts, Fingerprint
 from tiny_harness.store.store import Edit
 from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
+from tiny_harness.task.delegation import DelegationRecord
 from tiny_harness.task.files import Attachment
 from tiny_harness.task.requests import Request
 from tiny_harness.task.task import Task
@@ -36,14 +37,14 @@ class Ask:
 
 @dataclass(frozen=True)
 class Wait:
-    """Until the call has news, or for this long."""
+    """Until the call has news, or for this long. With 0, the runner takes it up again at once."""
 
     seconds: float
 
 
 @dataclass(frozen=True)
 class Park:
-    """Like Wait, for a time that the task's caller is told of."""
+    """Like Wait, but the task's status tells its caller what it waits for, and until when."""
 
     waiting: Waiting
     also: Edit | None = None
@@ -72,12 +73,17 @@ class CallContext:
 
     @property
     def record(self) -> Call:
+        """The call as it is stored."""
         return self.task.call(self.number)
+
+    @property
+    def delegation(self) -> DelegationRecord:
+        return self.record.open_delegation
 
     @property
     def id(self) -> str:
         """The same on every attempt."""
-        return f"{self.task.id}.{self.number}"
+        return self.task.call_id(self.number)
 
     @property
     def age(self) -> float:

@@ -59,7 +59,7 @@ async def abandon(call: CallContext) -> Next:
 
 async def withdraw(call: CallContext) -> Wait | None:
     """The task has ended, so its child must too. None once that is done."""
-    record, child = call.record.under_way, None
+    delegation, child = call.delegation, None
     try:
         async with _peer_of(call) as peer:
             child = await ChildClient(call, peer).cancel()
@@ -67,7 +67,7 @@ async def withdraw(call: CallContext) -> Wait | None:
         waited = time.time() - call.task.status.at
         if waited < _WITHDRAW_SECONDS:
             return Wait(max(1, waited / 2, error.retry_after or 0))
-        log.warning("gave up canceling the task at %s: %s", record.peer, error)
+        log.warning("gave up canceling the task at %s: %s", delegation.peer, error)
 
     def close(task: Task) -> None:
         stored = task.call(call.number)
@@ -76,20 +76,20 @@ async def withdraw(call: CallContext) -> Wait | None:
         stored.close()
         # The task ended before the peer's acknowledgement. With no child, the request may yet arrive.
         if child and stored.is_unknown:
-            found = f"The request arrived, and the task at {record.peer} ended {child.sub_task.state}."
+            found = f"The request arrived, and the task at {delegation.peer} ended {child.sub_task.state}."
             stored.settle(f"{found} It may have done some or all of the work.", "check", happened=True)
 
     await call.change(close)
-    trace_end(call, record)
+    trace_end(call, delegation)
     return None
 
 
-def trace_end(call: CallContext, record: DelegationRecord) -> None:
+def trace_end(call: CallContext, delegation: DelegationRecord) -> None:
     entry = call.record.entry
     call.agent.tracing.delegation_ended(
-        record.trace,
-        name=peer_tool_name(record.peer),
-        peer_id=record.peer,
+        delegation.trace,
+        name=peer_tool_name(delegation.peer),
+        peer_id=delegation.peer,
         call_id=call.record.tool_call.id,
         context_id=call.task.context_id,
         outcome=entry.outcome or "error",
@@ -113,13 +113,13 @@ async def _begin(
     if isinstance(doubts := await earlier.result_or_doubts(call, fingerprint, as_written), Done):
         return doubts
     proposal = Proposal(
-        call.use(name, arguments, call.record.key), fingerprint, arguments, {}, ASK_PEER_PARAMETERS
+        call.use(name, arguments, call.record.key), fingerprint, arguments, {}, ASK_PEER_PARAMETERS, attached
     )
     if held := await require_approval(call, proposal, call.agent.toolbox.delegation_rules[name], doubts):
         return held
-    await peer.client()  # No doubt arises from a card that cannot be fetched.
+    await peer.client()  # Before the call starts, so that a card that cannot be fetched leaves no doubt.
     shown = str(arguments["request"])
-    if screen := call.agent.on_answer:  # Before it is cut, or the screen might not recognise the stump.
+    if screen := call.agent.on_answer:  # Before it is shortened, which could cut a secret in half.
         shown = await Screening(screen, call.task.user).or_withheld(shown)
     trace = call.agent.tracing.begin_child(call.task.trace)
     dollars_today = await call.attempt.dollars_left_today()
@@ -140,7 +140,7 @@ async def _begin(
 
 
 def _share(task: Task, peer_tools: Collection[str], dollars_today: float | None) -> Share:
-    """What is left is parted among the step's delegations that have not begun."""
+    """Divide what is left of the budget among the step's delegations that have not begun."""
     calls = [call for call in task.open_calls if call.tool_call.name in peer_tools]
     running = [
         (call.delegation.share or Share(), call.sub_task.usage if call.sub_task else Usage())
@@ -175,22 +175,22 @@ async def _after_failed_send(call: CallContext, peer: Peer, error: PeerError) ->
         return Done("unknown" if maybe_happened else "error", call.untrusted(text))
     log.warning("%s could not be asked, and is tried again in %.1f s: %s", peer.id, retry.seconds, error)
     if maybe_happened and not first_error:
-        await call.change(lambda task: task.call(call.number).under_way.note_lost_send(str(error)))
+        await call.change(lambda task: task.call(call.number).open_delegation.note_lost_send(str(error)))
     return retry
 
 
 @asynccontextmanager
 async def _peer_of(call: CallContext) -> AsyncGenerator[Peer]:
     """The call's peer. If its entry is gone, it is called where it was when the call began."""
-    record, settings = call.record.under_way, call.agent.settings
-    if peer := call.agent.peers.get(peer_tool_name(record.peer)):
+    delegation, settings = call.delegation, call.agent.settings
+    if peer := call.agent.peers.get(peer_tool_name(delegation.peer)):
         yield peer
         return
-    url, token_env = record.address.url, record.address.token_env
+    url, token_env = delegation.address.url, delegation.address.token_env
     if any(entry.token_env == token_env and entry.url != url for entry in settings.agents):
         token_env = None  # The variable may hold another peer's token by now.
     entry = PeerSettings.model_construct(
-        id=record.peer, url=url, token_env=token_env, headers=record.address.headers
+        id=delegation.peer, url=url, token_env=token_env, headers=delegation.address.headers
     )
     peer = Peer(entry, settings)
     add_secrets([peer.token] if peer.token else [])

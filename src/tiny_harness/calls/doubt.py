@@ -13,7 +13,7 @@ from tiny_harness.task.task import Task
 
 
 async def resolve(call: CallContext, tool: Tool) -> Next:
-    """Before the model hears of it."""
+    """Check whether the call took effect. If it did, that is its result. If not, it may be made again."""
     finding, record = await _find_out(call, tool), call.record
     if isinstance(finding, Wait):
         return finding
@@ -35,7 +35,7 @@ async def resolve(call: CallContext, tool: Tool) -> Next:
 
 
 def give_up(call: CallContext, cause: str) -> Next:
-    """Nobody can tell. The answer to a deferred call still may, so that is waited for."""
+    """Make the outcome unknown. A deferred call waits instead, as its answer may still come."""
     callback = call.record.callback
     return deferred.wait_for_answer(call, callback, None) if callback else Done("unknown", cause)
 
@@ -72,7 +72,7 @@ async def _find_out(call: CallContext, tool: Tool) -> Finding | Wait:
 
 
 async def _use_of(call: CallContext, tool: Tool) -> ToolUse:
-    """As the tool was given it."""
+    """The call as its tool was given it."""
     record, url = call.record, deferred.url_of(call, call.record.callback)
     own, _ = binding.with_user(tool, read_arguments(record.arguments), call.task.user)
     use = call.use(tool.name, binding.with_call(tool, own | record.bound, record.key, url), record.key, url)

@@ -17,13 +17,14 @@ from tiny_harness.task.transcript import JsonObject
 
 
 async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
-    agent, record, outcome = call.agent, call.record, Wait(0)
+    agent, record = call.agent, call.record
     has_expired = record.callback and record.callback.has_expired
     if record.in_doubt and (not tool.idempotent or has_expired or (record.check and record.check.is_due)):
         return await doubt.resolve(call, tool)
     if has_expired:  # Its answer could only be refused.
         return Done("error", "The call expired before its request could be sent.")
     own, bound = binding.with_user(tool, given, call.task.user)
+    result = Wait(0)  # Stays if a stop, the deadline or the task's end comes first.
     async with (
         call.attempt.while_wanted(stop_grace=agent.settings.server.stop_timeout),
         AsyncExitStack() as stack,
@@ -33,8 +34,8 @@ async def use_tool(call: CallContext, tool: Tool, given: JsonObject) -> Next:
             await stack.enter_async_context(agent.toolbox.thread_slots.one_for(call.task.user_id))
         await stack.enter_async_context(agent.tool_slots.one_for(call.task.user_id))
         if not agent.stopping.is_set():
-            outcome = await _make(call, tool, own, bound)
-    return outcome
+            result = await _make(call, tool, own, bound)
+    return result
 
 
 async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObject) -> Next:
@@ -49,17 +50,12 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
     if isinstance(doubts, Done):
         return doubts
     if tool.idempotent:
-        # With the key of the call that it repeats, it cannot have its effect a second time.
-        if not call.record.fingerprint and tool.deferred_seconds is None:  # A new URL needs a new key.
-            key = min((doubts.keys | doubts.finished) - call.keys_of_others(call.task), default=key)
-        # A retry is the operator's doing and not the user's, so it makes no new effect of a doubted call.
-        if call.task.first_tried_at is None or call.record.fingerprint or key != call.id:
-            doubts = Doubts(is_forgotten=doubts.is_forgotten)
+        key, doubts = _key_of_idempotent(call, tool, key, doubts)
     url = deferred.url_of(call, callback := deferred.callback_for(call, tool))
     use = call.use(tool.name, binding.with_call(tool, own | bound, key, url), key, url)
     use = replace(use, files=files.opened(named))
     await call.agent.toolbox.vet(use)
-    proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {})
+    proposal = Proposal(use, fingerprint, own, bound, binding.shown_schema(tool) if tool.rules else {}, named)
     if held := await require_approval(call, proposal, tool.rules, doubts):
         return held
 
@@ -71,6 +67,18 @@ async def _make(call: CallContext, tool: Tool, own: JsonObject, bound: JsonObjec
         record.callback, record.check = callback, Check() if tool.check else None
 
     return await _run(call, tool, use) if await call.start(start, key) else Wait(0)
+
+
+def _key_of_idempotent(call: CallContext, tool: Tool, key: str, doubts: Doubts) -> tuple[str, Doubts]:
+    """The key to make the call with, and the doubts that still need a person's approval."""
+    has_started = bool(call.record.fingerprint)
+    # With the key of the call that it repeats, it cannot have its effect a second time.
+    if not has_started and tool.deferred_seconds is None:  # A new callback URL needs a new key.
+        key = min((doubts.keys | doubts.finished) - call.keys_of_others(call.task), default=key)
+    # The user did not ask for an operator's retry, so there a doubted call with a new key needs approval.
+    if call.task.first_tried_at is not None and not has_started and key == call.id:
+        return key, doubts
+    return key, Doubts(is_forgotten=doubts.is_forgotten)
 
 
 async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
@@ -106,10 +114,15 @@ async def _run(call: CallContext, tool: Tool, use: ToolUse) -> Next:
         return deferred.wait_for_answer(call, record.callback, done.text) if record.callback else done
     if done.outcome == "error" and not call.record.interrupted:
         return done
+    return await _after_doubtful_try(call, tool, use, done.text)
+
+
+async def _after_doubtful_try(call: CallContext, tool: Tool, use: ToolUse, cause: str) -> Next:
+    """This try or an earlier one may have taken effect. If the tool has a check, that is made next."""
     if tool.check and await has_stopped(tool, use):
         pause = (
             call.agent.retry_delay(call.record.failures + 1)
             or call.agent.settings.retries.default.initial_interval
         )
         return Retry(pause, maybe_happened=True, then_check=True)
-    return doubt.give_up(call, done.text)
+    return doubt.give_up(call, cause)

@@ -10,8 +10,8 @@ from pydantic import JsonValue
 
 from tiny_harness.cases.case import Answer, CaseCall, Step
 from tiny_harness.cases.facts import missing, words_of
-from tiny_harness.task.decisions import same_json
-from tiny_harness.task.progress import MODEL_FAILED
+from tiny_harness.task.edits import same_json
+from tiny_harness.task.failures import MODEL_FAILED
 from tiny_harness.task.transcript import JsonObject
 
 SameArguments = Callable[[str, JsonObject, JsonObject], bool]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PrivateAttr, Strict, ValidationInfo, field_validator, model_validator
 
 from tiny_harness.config.approvals import ApprovalRule
-from tiny_harness.config.document import is_table
+from tiny_harness.config.document import is_table, with_dotted_keys
 from tiny_harness.config.origin import Origin, read_text
 from tiny_harness.config.section import Section
 from tiny_harness.config.values import (
@@ -43,7 +43,7 @@ class AgentSettings(Section):
     output: ObjectOrSchema | None = None
     """The shape of the answer: a type that pydantic reads, as `file.py:Name`, or a JSON Schema file."""
     commands: tuple[Literal["help", "status", "model", "effort"], ...] = ("help", "status", "model", "effort")
-    """The built-in slash commands to keep. The others go to the model, as any text does."""
+    """The built-in slash commands to keep. A command that is left out goes to the model as text."""
 
     _prompt: str = PrivateAttr("")
 
@@ -60,30 +60,6 @@ class AgentSettings(Section):
         except ValueError as error:
             raise ValueError(f"instructions_file {path} {error}") from None
         return self
-
-
-class SkillSettings(Section):
-    id: Text
-    """Identifies the skill on this card."""
-    name: Text
-    """The name that people see."""
-    description: Text
-    """What a caller can ask for."""
-    tags: tuple[Text, ...] = ()
-    """Keywords to find the skill by."""
-    examples: tuple[Text, ...] = ()
-    """Sample requests."""
-
-
-class CardSettings(Section):
-    name: Text | None = None
-    """The name on the card, if it differs from the one in `[agent]`."""
-    description: Text | None = None
-    """The description on the card, if it differs from the one in `[agent]`."""
-    version: Text = "0.1.0"
-    """The version of your agent."""
-    skills: tuple[SkillSettings, ...] = ()
-    """What the card says that the agent can do."""
 
 
 class McpSettings(Section):
@@ -104,7 +80,7 @@ class McpSettings(Section):
     token_env: Variable | None = None
     """The variable that holds a Bearer token for `url`."""
     token_from: ObjectName | None = None
-    """A function from `ToolUse` to the Bearer token for that one call, such as its user's own."""
+    """A function that takes a `ToolUse` and returns the Bearer token for that call, such as the user's."""
     share_user: Flag = True
     """Whether each call's `_meta` says who the user is."""
     timeout: Seconds = 60
@@ -139,21 +115,21 @@ class ToolSettings(Section):
     approve: tuple[Text, ...] = ()
     """Globs of the tools that run only after the user approves the call. Rules in `approval` come first."""
     approval: tuple[ApprovalRule, ...] = ()
-    """Rules that put a person before a call. The first that matches decides."""
+    """Rules that make a call wait for a person's approval. The first that matches decides."""
     bind: dict[Text, BoundSource] = {}
     """Parameters that are hidden from the model and filled in, such as `customer_id = "user.id"`."""
     idempotent: tuple[Text, ...] = ()
     """Globs of the tools that are safe to call again after an interruption."""
     verify: dict[Text, ObjectName] = {}
-    """For a tool, the function that finds out whether a call with an unknown outcome took effect."""
+    """A check for each tool: the function that finds out whether an interrupted call took effect."""
     deferred: dict[Text, Seconds] = {}
-    """Tools whose result is posted to the call's `callback_url` later, each with how long that may take."""
+    """Tools whose result is posted later, with the longest wait for each, such as `estimate = "7d"`."""
     trust_annotations: Flag = True
     """Whether a tool also counts as idempotent when its MCP server says that it is, or that it only reads."""
     max_result_bytes: Count = 64 * 1024
     """A longer result is cut, with a notice to the model."""
     timeout: Seconds = 300
-    """The time limit of one call to a Python tool."""
+    """The time limit of one call to a Python tool, hook, check, screen or slash command."""
 
     @property
     def rules_digest(self) -> str:
@@ -164,16 +140,7 @@ class ToolSettings(Section):
     @field_validator("verify", "deferred", mode="before")
     @classmethod
     def _qualified_names(cls, table: object) -> object:
-        """TOML reads `orders.refund = ...` as a table inside this one."""
-        if not is_table(table):
-            return table
-        inner = {
-            f"{key}.{name}": value
-            for key, each in table.items()
-            if is_table(each)
-            for name, value in each.items()
-        }
-        return {key: value for key, value in table.items() if not is_table(value)} | inner
+        return with_dotted_keys(table) if is_table(table) else table
 
 
 class PeerSettings(Section):
@@ -188,7 +155,7 @@ class PeerSettings(Section):
     updates: Literal["auto", "follow", "off"] = "auto"
     """How to learn of a delegated task's progress: `auto`, `follow` or `off`."""
     follow_interval: Seconds = 5
-    """How often to ask the peer about a delegated task."""
+    """The base time between polls of a delegated task. Polls slow down while nothing changes."""
     share_user: Flag | None = None
     """Whether the peer is told who the user is. By default only an agent in the same process is."""
 
@@ -237,9 +204,9 @@ class RetrySettings(Section):
 
 class RetriesSettings(Section):
     default: RetrySettings = RetrySettings()
-    """Retries of model calls, idempotent tools and the first contact with a peer."""
+    """Retries of model calls, idempotent tools, checks and the first contact with a peer."""
     model_rest: Seconds = 30
-    """How long the next `[[fallback]]` goes first after a model has failed, unless its provider says."""
+    """How long a model that failed is tried after its fallbacks, unless its provider names a time."""
 
 
 class ContextSettings(Section):

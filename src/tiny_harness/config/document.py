@@ -1,22 +1,28 @@
-"""Settings as plain tables, before validation: reading a file, and laying overrides over it."""
+"""Settings as plain tables, before validation: finding values, and laying one table over another."""
 
-import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TypeGuard
 
 from pydantic import BaseModel
 
-from tiny_harness.config.origin import read_text
 from tiny_harness.config.secret_names import API_KEY, GATEWAY_SECRET_NAME, SECRET_NAME
-from tiny_harness.config.syntax import explain_line
 
 Table = Mapping[str, object]
 Location = tuple[str | int, ...]
 
 MODEL_SECTIONS = ("openai", "anthropic", "model")
 MCP_POINTER = "Each MCP server is a table [mcp.NAME], with a command and its args, or a url."
+# For each table, groups of keys that exclude each other. A group is chosen by giving its first key.
+_ALTERNATIVES: dict[Location, list[tuple[str, ...]]] = {
+    (): [(name,) for name in MODEL_SECTIONS],
+    ("agent",): [("instructions",), ("instructions_file",)],
+    ("model",): [("factory",), ("name",)],
+    ("mcp", "NAME"): [
+        ("command", "args", "cwd", "env", "env_from"),
+        ("url", "headers", "token_env", "token_from"),
+    ],
+    ("store",): [("sqlite_path",), ("url_env",)],
+}
 
 
 def is_table(value: object) -> TypeGuard[Table]:
@@ -27,38 +33,41 @@ def is_list(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, list | tuple)
 
 
-def read_document(path: Path) -> Table:
-    """Raises ValueError, worded to follow the file's name."""
-    text = read_text(path)
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"is not valid TOML: {error}. {_explain(text, str(error))}".rstrip()) from None
-    except RecursionError:
-        raise ValueError("is nested too deeply to be a settings file.") from None
+def value_at(value: object, location: Location) -> object:
+    """None if there is none."""
+    for part in location:
+        if isinstance(part, int):
+            value = value[part] if is_list(value) and part < len(value) else None
+        else:
+            value = value.get(part) if is_table(value) else None
+    return value
 
 
-def _explain(text: str, error: str) -> str:
-    if text.lstrip().startswith("{"):
-        return f"It looks like JSON. Write the settings as TOML. {MCP_POINTER if 'mcp' in text else ''}"
-    if place := re.search(r"line (\d+), column (\d+)\)$", error):
-        number, column = int(place[1]), int(place[2])
-    else:
-        number, column = text.count("\n") + 1, len(text.rpartition("\n")[2]) + 1
-    escapes = error.startswith(("Unescaped", "Invalid hex", "Escaped character"))
-    hint = "Write a path that has backslashes in 'single quotes'. " if escapes else ""
-    return hint + explain_line(text, number, column)
+def leaves(value: object, location: Location = ()) -> Iterator[tuple[Location, object]]:
+    """All but the tables and lists, down to the depth that settings have."""
+    if not (is_table(value) or is_list(value)):
+        yield location, value
+    elif len(location) < 8:
+        for part, item in value.items() if is_table(value) else enumerate(value):
+            yield from leaves(item, (*location, part))
 
 
-def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]:
+def with_dotted_keys(table: Table) -> Table:
+    """TOML reads `orders.refund = ...` as a table inside this one."""
+    inner = {
+        f"{key}.{name}": value
+        for key, each in table.items()
+        if is_table(each)
+        for name, value in each.items()
+    }
+    return {key: value for key, value in table.items() if not is_table(value)} | inner
+
+
+def pasted_secrets(document: Table) -> Iterator[Location]:
     """The places that hold an API key, or a header, variable or parameter that is named like a secret."""
-    if is_table(value) and len(location) < 8:
-        for key, item in value.items():
-            yield from pasted_secrets(item, (*location, key))
-    elif is_list(value) and len(location) < 8:
-        for index, item in enumerate(value):
-            yield from pasted_secrets(item, (*location, index))
-    elif isinstance(value, str) and value:
+    for location, value in leaves(document):
+        if not (isinstance(value, str) and value):
+            continue
         table, name = location[-2:-1], str(location[-1])
         is_for_gateway = location[0] in (*MODEL_SECTIONS, "fallback") and GATEWAY_SECRET_NAME.search(name)
         named_like_one = table in (("headers",), ("env",), ("query",)) and (
@@ -69,25 +78,39 @@ def pasted_secrets(value: object, location: Location = ()) -> Iterator[Location]
 
 
 def override(document: Table, overrides: Table) -> Table:
-    """Tables merge deeply, peers merge by id, None unsets a key, and a model displaces the other kinds."""
-    if any(overrides.get(name) is not None for name in MODEL_SECTIONS):
-        overrides = {**dict.fromkeys(MODEL_SECTIONS), **overrides}
+    """Tables merge deeply, peers merge by id, None unsets a key, and a choice displaces its alternatives."""
     if is_list(peers := document.get("agents")) and is_list(changes := overrides.get("agents")):
         overrides = {**overrides, "agents": _merge_peers(peers, changes)}
     return _merge(document, overrides)
+
+
+def _displaced(base: Table, changes: Table, location: Location) -> set[str]:
+    if location == ("card", "security") and changes.get("type") not in (None, base.get("type")):
+        return set(base)
+    groups = _ALTERNATIVES.get(("mcp", "NAME") if location[:-1] == ("mcp",) else location, [])
+    chosen = [group for group in groups if changes.get(group[0]) is not None]
+    return {key for group in groups if chosen and group not in chosen for key in group}
 
 
 def _plain(value: object) -> object:
     return value.model_dump(exclude_unset=True) if isinstance(value, BaseModel) else value
 
 
-def _merge(base: object, changes: Table) -> Table:
-    merged = dict(base) if is_table(base) else {}
+def _merge(base: object, changes: Table, location: Location = ()) -> Table:
+    if location == ("card", "security") and isinstance(base, str):
+        base = {"type": base}
+    earlier: Table = base if is_table(base) else {}
+    if location in (("tools", "verify"), ("tools", "deferred")):  # A tool's name has two spellings.
+        earlier, changes = with_dotted_keys(earlier), with_dotted_keys(changes)
+    displaced = _displaced(earlier, changes, location)
+    merged = {key: value for key, value in earlier.items() if key not in displaced}
     for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
+        elif is_table(table := _plain(value)):
+            merged[key] = _merge(merged.get(key), table, (*location, key))
         else:
-            merged[key] = _merge(merged.get(key), table) if is_table(table := _plain(value)) else value
+            merged[key] = value
     return merged
 
 
@@ -97,7 +120,7 @@ def _merge_peers(peers: Sequence[object], changes: Sequence[object]) -> list[obj
     for change in map(_plain, changes):
         if is_table(change) and change.get("id") in ids:
             index = ids.index(change.get("id"))
-            merged[index] = _merge(merged[index], change)
+            merged[index] = _merge(merged[index], change, ("agents", index))
         else:
             merged.append(change)
     return merged

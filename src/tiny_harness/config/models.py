@@ -12,6 +12,7 @@ from tiny_harness.config.values import (
     Count,
     HeaderName,
     Headers,
+    ModelName,
     ObjectName,
     Seconds,
     Text,
@@ -41,7 +42,7 @@ class Price(Section):
 class ModelOptions(Section):
     """What the three model tables share."""
 
-    models: tuple[Text, ...] = ()
+    models: tuple[ModelName, ...] = ()
     """Other models that a participant may choose with `/model`."""
     reasoning_effort: Text | None = None
     """How hard a reasoning model thinks, in the provider's terms, such as `low` or `high`."""
@@ -52,7 +53,7 @@ class ModelOptions(Section):
     timeout: Seconds = 120
     """The longest silence before or within a reply. For a Python model, the limit of the whole call."""
     max_output_tokens: Count | None = None
-    """The most tokens that one model call may produce."""
+    """The most tokens in one reply, reasoning included. Anthropic gets 16,000 by default."""
     context_window_tokens: Count = 128_000
     """The size of the model's context window, which decides when a conversation is compacted."""
     extra_body: dict[str, JsonValue] = {}
@@ -63,8 +64,8 @@ class ModelOptions(Section):
     """Secret headers, each with the variable that holds its whole value."""
     price: Price | None = None
     """What the model costs, if the price list that comes with tiny-harness lacks it or has it wrong."""
-    prices: dict[Text, Price] = {}
-    """The same for each of `models`, by name."""
+    prices: dict[ModelName, Price] = {}
+    """A price for each of `models`, by name."""
 
     @field_validator("extra_body")
     @classmethod
@@ -88,7 +89,7 @@ class ModelOptions(Section):
 
 
 class ProviderSettings(ModelOptions):
-    model: Text
+    model: ModelName
     """The model to call."""
     base_url: BaseUrl | None = None
     """A compatible server to call in place of the provider's own."""
@@ -124,8 +125,8 @@ class AnthropicSettings(ProviderSettings):
 class ModelSettings(ModelOptions):
     factory: ObjectName | None = None
     """A function or class that takes no arguments and returns the model: `file.py:name` or `module:name`."""
-    name: Text | None = None
-    """A model of another provider, such as `bedrock:NAME`, in place of `factory`. Needs an extra."""
+    name: ModelName | None = None
+    """A model such as `bedrock:NAME`, in place of `factory`. It needs the `providers` extra."""
 
     @property
     def default_model(self) -> str:

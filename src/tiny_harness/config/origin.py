@@ -7,19 +7,20 @@ from pathlib import Path
 
 from pydantic import ValidationInfo
 
+from tiny_harness.config.layers import Layers
 from tiny_harness.errors import ConfigError
 
 MAX_FILE_BYTES = 1024 * 1024
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, otherwise: str = "is not UTF-8 text. Save it as UTF-8.") -> str:
     """A file that a person wrote. Raises ValueError, worded to follow the file's name."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError("is larger than the limit of 1 MiB.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError("is not UTF-8 text. Save it as UTF-8.") from None
+        raise ValueError(otherwise) from None
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}.") from None
 
@@ -30,6 +31,7 @@ class Origin:
     label: str | None = field(default=None, compare=False)
     env: Mapping[str, str] = field(default_factory=lambda: os.environ, compare=False, repr=False)
     require_secrets: bool = field(default=False, compare=False)
+    layers: Layers = field(default=Layers(), compare=False, repr=False)
     _secrets: dict[str, str] = field(default_factory=dict[str, str], compare=False, repr=False)
 
     @staticmethod

@@ -9,9 +9,12 @@ from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from tiny_harness.config.document import MCP_POINTER, Location, is_list, is_table
+from tiny_harness.config.layers import Layers, Source
 from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.config.spelling import closest
 from tiny_harness.config.syntax import visible
+
+NO_VARIABLES_HERE = "Variables expand only in a file's model names, URLs, address and namespace."
 
 _HEADERS: dict[object, str] = {tuple: "[[{}]]", dict: "[{}.<name>]"}
 _WORDING = {
@@ -56,7 +59,8 @@ class Explainer:
     def __init__(self, root: type[BaseModel]) -> None:
         self._tables = dict(tables(root))
 
-    def explain(self, errors: Sequence[ErrorDetails]) -> Iterator[str]:
+    def explain(self, errors: Sequence[ErrorDetails], layers: Layers, label: str) -> Iterator[str]:
+        """Each line begins with the file that has the key, or else with `label`."""
         misspelt = {
             (*error["loc"][:-1], self._closest_key(error["loc"]))
             for error in errors
@@ -64,19 +68,20 @@ class Explainer:
         }
         for error in errors:
             location = tuple(part for part in error["loc"] if part != "[key]")
-            place = self.place(location)
-            if error["type"] == "extra_forbidden":
-                yield f"{place} is not a setting. {self._suggest(location, error['input'])}"
-            elif (
-                location[:1] == ("mcp",)
-                and len(location) < 3
-                and error["type"] in ("dict_type", "model_type")
-            ):
-                yield f"{place} is not a server. {MCP_POINTER}"
-            elif error["type"] == "tuple_type" and place.startswith("[[") and place.endswith("]]"):
-                yield f"{place} is a list of tables. Write its header with double brackets."
-            elif error["type"] != "missing" or location not in misspelt:
-                yield f"{place} {visible(_word(error))}"
+            if error["type"] != "missing" or location not in misspelt:
+                source = layers.source_of(location) or Source(label, location)
+                problem = self._describe(error, source.location)
+                yield f"{source.label}: {problem}{_on_variables(error, source)}"
+
+    def _describe(self, error: ErrorDetails, location: Location) -> str:
+        place, kind = self.place(location), error["type"]
+        if kind == "extra_forbidden":
+            return f"{place} is not a setting. {self._suggest(location, error['input'])}"
+        if location[:1] == ("mcp",) and len(location) < 3 and kind in ("dict_type", "model_type"):
+            return f"{place} is not a server. {MCP_POINTER}"
+        if kind == "tuple_type" and place.startswith("[[") and place.endswith("]]"):
+            return f"{place} is a list of tables. Write its header with double brackets."
+        return f"{place} {visible(_word(error))}"
 
     def place(self, location: Location) -> str:
         """Such as `[openai] model`, `[mcp.orders] args #2` or `[[agents]] #1 url`."""
@@ -123,6 +128,16 @@ class Explainer:
                 f"It belongs {_either(f'in {home}' if home else 'above the first table' for home in homes)}."
             )
         return f"The settings here are {', '.join(keys)}."
+
+
+def _on_variables(error: ErrorDetails, source: Source) -> str:
+    if expansion := source.expansion:
+        notes = [f" Its value comes from {' and '.join(expansion.values)}."] if expansion.values else []
+        return "".join(
+            notes + [f" {name} is not set, so its default was taken." for name in expansion.defaulted]
+        )
+    has_one = isinstance(error["input"], str) and "${" in error["input"]
+    return f" {NO_VARIABLES_HERE}" if has_one and error["type"] != "extra_forbidden" else ""
 
 
 def _has_a_command(value: object) -> bool:

@@ -16,5 +16,8 @@ _SECRET_WORD = re.compile(
 
 def may_hold_a_secret(text: str) -> bool:
     """Errs towards yes: the text has a word such as "key", a URL with a user, or a long code with a digit."""
-    codes = re.findall(r"[\w+=-]{16,}", text)
-    return bool(_SECRET_WORD.search(text)) or any(re.search(r"\d|[A-Za-z]{20}", code) for code in codes)
+    return bool(_SECRET_WORD.search(text)) or looks_like_a_code(text)
+
+
+def looks_like_a_code(text: str) -> bool:
+    return any(re.search(r"\d|[A-Za-z]{20}", code) for code in re.findall(r"[\w+=-]{16,}", text))

@@ -1,10 +1,12 @@
 """The tables that say how an agent is run: HTTP, Temporal, the store and telemetry."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, Strict, field_validator, model_validator
 
 from tiny_harness.config.addresses import is_loopback, split_bind
+from tiny_harness.config.marks import Mark
 from tiny_harness.config.section import Section
 from tiny_harness.config.values import (
     BaseUrl,
@@ -22,31 +24,39 @@ from tiny_harness.config.values import (
     Variable,
     WebOrigin,
 )
+from tiny_harness.config.variables import unset_in
+
+
+class DemoPerson(Section):
+    id: ParticipantId
+    """The participant's id."""
+    roles: tuple[ParticipantId, ...] = ()
+    """The roles, which the console sends in `roles_header`."""
 
 
 class ServerSettings(Section):
     bind: HostAndPort = "127.0.0.1:8080"
     """The `host:port` to listen at. Port 0 picks a free one."""
-    base_url: BaseUrl | None = None
+    base_url: Annotated[BaseUrl, Mark.PUBLIC_URL] | None = None
     """The agent's public URL, for its card and for pushes. By default it is made from `bind`."""
     max_request_bytes: Count = 1024 * 1024
-    """A larger request is refused. Unless this is set, the files of `[agent] accepts` may make it 32 MiB."""
+    """The largest request. If this is not set, a request with files may have 32 MiB."""
     rate_limit_per_minute: Count = 600
-    """The most requests a minute from one user, or from one address when there is no participant."""
+    """The most requests a minute from one user, or from one address if the caller is anonymous."""
     rate_limit_exempt: tuple[Text, ...] = ()
     """Participants with no limit on their rate or open requests. Agents of the same process have none."""
     cors_origins: tuple[WebOrigin, ...] = ()
     """Origins whose web pages may call the agent."""
     allow_anonymous: Flag = False
-    """Whether a caller who is no participant may send messages, and reach those tasks by id."""
+    """Whether a caller with no participant id may send messages, and reach those tasks by id."""
     participant_header: HeaderName = "X-Participant-Id"
     """The header that names the caller, when there is no resolver."""
     roles_header: HeaderName | None = None
     """The header that lists the caller's roles, with commas between them, when there is no resolver."""
     default_participant: ParticipantId | None = None
-    """Who a request is from when there is neither a resolver nor a `participant_header` in it."""
+    """The participant of a request that lacks the `participant_header`, when there is no resolver."""
     trusted_agents: People = ()
-    """The participants whose word on the user is believed. For anyone else, the user is the caller."""
+    """The callers who may say which user a task is for. Any other caller is taken to be the user."""
     callers: People = ("*",)
     """The people who may start a task."""
     details_for: People = ("*",)
@@ -61,8 +71,10 @@ class ServerSettings(Section):
     """Whether the agent serves the web console at its own `/ui`."""
     ui_dir: Folder | None = None
     """A folder of static files to serve at `/ui` in place of the console."""
+    demo_people: tuple[DemoPerson, ...] = ()
+    """People whom a visitor to the console can act as, in one click. It has no effect with a resolver."""
     stop_timeout: Seconds = 30
-    """How long a stop waits for the model and tool calls that are under way."""
+    """How long a stop waits for running tools. A model call gets this or 5 s, whichever is shorter."""
 
     @model_validator(mode="after")
     def _two_headers(self) -> Self:
@@ -96,14 +108,20 @@ class EmbeddedSettings(Section):
 class TemporalSettings(Section):
     mode: Literal["embedded", "remote"] | None = None
     """`embedded` or `remote`. By default it is `remote` when there is an `address`."""
-    address: HostAndPort | None = None
+    address: Annotated[HostAndPort, Mark.ADDRESS] | None = None
     """The `host:port` of a Temporal server that is already running."""
-    namespace: Name = "default"
+    namespace: Annotated[Name, Mark.NAMESPACE] = "default"
     """The namespace. The embedded server creates it; a remote server must have it."""
     task_queue: Name | None = None
     """The agent's own task queue. By default it is the agent's id."""
     tls: Flag | None = None
-    """Whether to connect to `address` with TLS. By default it is on unless the host is loopback."""
+    """Whether to connect to `address` with TLS. By default on, except to loopback with no `tls_*` file."""
+    tls_ca: FilePath | None = None
+    """A PEM file of the CAs that may sign the server's certificate, in place of the system's."""
+    tls_cert: FilePath | None = None
+    """A PEM file with the client certificate to present, and after it any intermediate ones."""
+    tls_key: FilePath | None = None
+    """A PEM file with that certificate's private key, which has no password."""
     api_key_env: Variable = "TEMPORAL_API_KEY"
     """The variable that holds an API key for `address`. The default one need not be set."""
     embedded: EmbeddedSettings = EmbeddedSettings()
@@ -114,8 +132,15 @@ class TemporalSettings(Section):
         return None if self.mode == "embedded" else self.address
 
     @property
+    def tls_files(self) -> dict[str, Path]:
+        files = {"tls_ca": self.tls_ca, "tls_cert": self.tls_cert, "tls_key": self.tls_key}
+        return {key: path for key, path in files.items() if path}
+
+    @property
     def use_tls(self) -> bool:
-        return not self._on_this_machine if self.tls is None else self.tls
+        if self.tls is not None:
+            return self.tls
+        return bool(self.remote_address and self.tls_files) or not self._on_this_machine
 
     @property
     def protects_secrets(self) -> bool:
@@ -125,11 +150,26 @@ class TemporalSettings(Section):
     def _on_this_machine(self) -> bool:
         return not self.remote_address or is_loopback(split_bind(self.remote_address)[0])
 
+    @field_validator("tls_ca", "tls_cert", "tls_key", mode="before")
+    @classmethod
+    def _not_pasted(cls, value: object) -> object:
+        if isinstance(value, str) and "-----BEGIN" in value:
+            raise ValueError("must be the path of a PEM file, and not what is in it.")
+        return value
+
+    @model_validator(mode="after")
+    def _whole_certificate(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("needs both tls_cert and tls_key, or neither. They may name the same file.")
+        if self.tls is False and self.tls_files:
+            raise ValueError(f"has tls = false, so it cannot use {', '.join(self.tls_files)}. Remove one.")
+        return self
+
     @model_validator(mode="after")
     def _reachable_safely(self) -> Self:
         if self.mode == "remote" and not self.address:
             raise ValueError('has mode "remote" but no address. Add the server\'s "host:port".')
-        if "api_key_env" in self.model_fields_set and not self.protects_secrets:
+        if "api_key_env" in self.model_fields_set and not (self.protects_secrets or unset_in(self.address)):
             raise ValueError(
                 "would send the secret of api_key_env to another machine without TLS. "
                 "Remove tls = false, or api_key_env."

@@ -1,10 +1,10 @@
 """Every setting of one agent."""
 
+import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from urllib.parse import unquote
 
 from pydantic import (
     Field,
@@ -16,11 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from tiny_harness.config.addresses import database_passwords, local_url, protects_secrets
+from tiny_harness.config.addresses import local_url, protects_secrets
 from tiny_harness.config.agent import (
     AgentSettings,
     BudgetSettings,
-    CardSettings,
     ContextSettings,
     McpSettings,
     PeerSettings,
@@ -28,14 +27,17 @@ from tiny_harness.config.agent import (
     ToolSettings,
 )
 from tiny_harness.config.approvals import ApprovalSettings
+from tiny_harness.config.card import CardSettings
+from tiny_harness.config.certificates import certificate_problems
 from tiny_harness.config.document import (
     MODEL_SECTIONS,
     Table,
     is_table,
     override,
     pasted_secrets,
-    read_document,
 )
+from tiny_harness.config.files import TOO_DEEP, as_layers, read_chain
+from tiny_harness.config.layers import Layer, Layers
 from tiny_harness.config.models import (
     AnthropicSettings,
     FallbackSettings,
@@ -45,10 +47,10 @@ from tiny_harness.config.models import (
     ProviderSettings,
     section_of,
 )
+from tiny_harness.config.needs import redacted_values, unset_secrets, unset_variables
 from tiny_harness.config.origin import Origin
 from tiny_harness.config.problems import Explainer
 from tiny_harness.config.schedules import ScheduleSettings
-from tiny_harness.config.secret_names import SECRET_NAME
 from tiny_harness.config.section import Section
 from tiny_harness.config.service import (
     HeartbeatSettings,
@@ -58,15 +60,13 @@ from tiny_harness.config.service import (
     StoreSettings,
     TemporalSettings,
 )
-from tiny_harness.config.values import FilePath, PluginName, ServerName
+from tiny_harness.config.values import FilePath, PluginName, ServerName, Text
 from tiny_harness.errors import ConfigError
 
 _NO_MODEL = (
     'has no model. Add [openai] or [anthropic] with model = "NAME", or [model] with a factory or a name.'
 )
 _UPLOAD_BYTES = 32 * 1024 * 1024
-# What the manuals of local model servers tell their users to export.
-_PLACEHOLDER_KEYS = ("none", "empty", "dummy", "unused", "not-needed", "ollama", "lm-studio")
 _PASTED = (
     "looks like a secret, and secrets never stand in a file. "
     "Export it, and name the variable in api_key_env, headers_env, token_env or env_from."
@@ -83,6 +83,8 @@ def _names_a_model(document: Table) -> bool:
 class Settings(Section):
     """One agent's settings, from `Settings.load(path)` or from keywords. Mistakes raise ConfigError."""
 
+    extends: Text | None = None
+    """The path of a file of shared settings. This file's own keys take precedence."""
     plugins: tuple[PluginName, ...] = ()
     """Agent Plugins folders to load, and `Plugin`s written in Python, as `file.py:name` or `module:name`."""
     state_dir: FilePath = Field(default=None, validate_default=True)  # pyright: ignore[reportAssignmentType]
@@ -98,7 +100,7 @@ class Settings(Section):
     model: ModelSettings | None = None
     """A model of another provider, or one written in Python."""
     fallback: tuple[FallbackSettings, ...] = ()
-    """The models that take a step, in this order, when those before them are down. Each has one model."""
+    """The models to try, in this order, when the agent's own is down. Each entry names one."""
     mcp: dict[ServerName, McpSettings] = {}
     """MCP servers whose tools the agent gets, one table for each."""
     tools: ToolSettings = ToolSettings()
@@ -112,7 +114,7 @@ class Settings(Section):
     budget: BudgetSettings = BudgetSettings()
     """Limits for each task. A task that runs out fails."""
     retries: RetriesSettings = RetriesSettings()
-    """What happens after a failure that may pass."""
+    """What happens after a temporary failure."""
     context: ContextSettings = ContextSettings()
     """Long conversations."""
     server: ServerSettings = ServerSettings()
@@ -143,34 +145,46 @@ class Settings(Section):
         *,
         require_secrets: bool = True,
     ) -> Self:
-        """Read a TOML file. `env` stands in for the environment. ConfigError lists every problem."""
-        label = os.fspath(path)
-        source = Path(os.path.abspath(path))
+        """Read a TOML file and its bases. `env` stands in for the environment. Raises ConfigError."""
+        chain = read_chain(path)
+        label = chain[0].label
+        origin = Origin(chain[0].path, label, os.environ if env is None else env, require_secrets)
+        layers = as_layers(chain, cls, origin.secret).plus(Layer(label, overrides or {}))
         try:
-            written = read_document(source)
-        except ValueError as error:
-            raise ConfigError(f"{label} {error}") from None
-        document = override(written, overrides or {})
+            document = layers.merged
+        except RecursionError:
+            raise ConfigError(f"{label} {TOO_DEEP}") from None
         problems = [] if _names_a_model(document) else [f"{label} {_NO_MODEL}"]
-        origin = Origin(source, label, os.environ if env is None else env, require_secrets)
         try:
-            settings = cls.model_validate(document, context=origin)
+            settings = cls.model_validate(document, context=dataclasses.replace(origin, layers=layers))
         except ConfigError as error:
             settings, found = None, error.problems
         else:
-            found = settings.missing_secrets() if require_secrets else []
-        for location in pasted_secrets(written):
-            place = f"{label}: {Explainer(cls).place(location)} "
-            if not any(problem.startswith(place) for problem in found):
-                problems.append(place + _PASTED)
+            found = [*settings.missing_secrets(), *certificate_problems(settings)] if require_secrets else []
+        for file in chain:
+            for location in pasted_secrets(file.written):
+                place = f"{file.label}: {Explainer(cls).place(location)} "
+                if not any(problem.startswith(place) for problem in found):
+                    problems.append(place + _PASTED)
         if settings is None or problems or found:
             raise ConfigError(*found, *problems)
         return settings
 
     def replace(self, overrides: Table) -> Self:
         """A copy with `overrides` merged in, as `load` merges them."""
-        document = override(self.model_dump(exclude_unset=True), overrides)
-        return self.model_validate(document, context=self._origin)
+        document, origin = override(self.model_dump(exclude_unset=True), overrides), self._origin
+        if origin.label:
+            origin = dataclasses.replace(origin, layers=origin.layers.plus(Layer(origin.label, overrides)))
+        return self.model_validate(document, context=origin)
+
+    @property
+    def layers(self) -> Layers:
+        """What was merged into these settings. Empty unless they come from a file."""
+        return self._origin.layers
+
+    def label_of(self, *key: str | int) -> str:
+        """What messages call the file that has a key, such as `label_of("temporal", "address")`."""
+        return source.label if (source := self.layers.source_of(key)) else self.label
 
     @property
     def source(self) -> Path | None:
@@ -267,48 +281,17 @@ class Settings(Section):
 
     def secrets(self) -> set[str]:
         """Every value that must be kept out of logs, spans and answers."""
-        values = {self.secret(name) for _, name, _ in self._named_secrets()}
-        for table in self.model_tables:
-            key = self.secret(table.api_key_env) if isinstance(table, ProviderSettings) else None
-            if key and key.lower() in _PLACEHOLDER_KEYS:
-                values.discard(key)  # Redacting it would garble every tool result that has the word.
-            values.update((self.secret(name) or "").rpartition(" ")[2] for name in table.headers_env.values())
-        if self.store.url_env:
-            passwords = database_passwords(self.secret(self.store.url_env) or "")
-            values.update(passwords, map(unquote, passwords))
-        for target in (*self.mcp.values(), *self.agents, *self.model_tables):
-            # Code may give a secret header, though a file may not. Its last word is the credential.
-            values.update(v.rpartition(" ")[2] for k, v in target.headers.items() if SECRET_NAME.search(k))
-        return {value for value in values if value}
+        return redacted_values(self)
 
     def missing_secrets(self) -> list[str]:
-        return [
-            f"{self.label}: {place} needs {name}, which is not set. "
-            "Export it, or put it in a file of that name in $CREDENTIALS_DIRECTORY."
-            for place, name, required in self._named_secrets()
-            if required and self.secret(name) is None
-        ]
+        """A line for each secret and each `${NAME}` that the agent needs and lacks."""
+        return [*unset_variables(self), *unset_secrets(self)]
 
-    def _named_secrets(self) -> Iterator[tuple[str, str, bool]]:
-        """Where each secret is named, its name, and whether it has to exist."""
-        for position, table in enumerate(self.model_tables):
-            place = self.model_place(position)
-            if isinstance(table, ProviderSettings):
-                yield place, table.api_key_env, not table.base_url or "api_key_env" in table.model_fields_set
-            yield from ((f"{place} headers_env", variable, True) for variable in table.headers_env.values())
-        required = not self.embedded and "api_key_env" in self.temporal.model_fields_set
-        yield "[temporal] api_key_env", self.temporal.api_key_env, required
-        if self.store.url_env:
-            yield "[store] url_env", self.store.url_env, True
-        if self.approvals.secret_env:
-            yield "[approvals] secret_env", self.approvals.secret_env, True
-        for name, server in self.mcp.items():
-            yield from ((f"[mcp.{name}] env_from", variable, True) for variable in server.env_from)
-            if server.token_env:
-                yield f"[mcp.{name}] token_env", server.token_env, True
-        for number, peer in enumerate(self.agents, 1):
-            if peer.token_env:
-                yield f"[[agents]] #{number} token_env", peer.token_env, True
+    @field_validator("extends")
+    @classmethod
+    def _only_in_a_file(cls, base: str | None) -> None:
+        if base is not None:  # A file's is gone by now.
+            raise ValueError("works only in a file. In Python, use Settings.load(base, overrides=...).")
 
     @field_validator("state_dir", mode="before")
     @classmethod
@@ -333,13 +316,17 @@ class Settings(Section):
         if not is_table(data):
             return validate(data)
         origin = Origin.of(info)
-        prefix = f"{origin.label or 'Settings'}: "
-        models = [f"[{name}]" for name in MODEL_SECTIONS if data.get(name) is not None]
-        problems = [f"{prefix}{' and '.join(models)} each name a model. Keep one."] if len(models) > 1 else []
+        label, problems = origin.label or "Settings", list[str]()
+        if len(models := [name for name in MODEL_SECTIONS if data.get(name) is not None]) > 1:
+            source, headers = (
+                origin.layers.source_of((models[0],)),
+                " and ".join(f"[{name}]" for name in models),
+            )
+            problems.append(f"{source.label if source else label}: {headers} each name a model. Keep one.")
         try:
             settings = validate(data)
         except ValidationError as error:
-            problems += [prefix + line for line in Explainer(cls).explain(error.errors())]
+            problems += Explainer(cls).explain(error.errors(), origin.layers, label)
             if origin.require_secrets:
                 # The sound sections may still lack secrets, which should not take a second run to find.
                 broken = {detail["loc"][0] for detail in error.errors()}

@@ -3,11 +3,25 @@
 import re
 import unicodedata
 
+from tiny_harness.config.document import MCP_POINTER
 from tiny_harness.config.secret_names import may_hold_a_secret
 
 _WIDTH = 100
 # Spaces, invisible marks, curly quotes and dashes, which look like plain characters or like nothing.
 _LOOKALIKES = ("Zs", "Zl", "Zp", "Cf", "Cc", "Pi", "Pf", "Pd")
+
+
+def explain_error(text: str, error: str) -> str:
+    """What to add to tomllib's `error` about `text`."""
+    if text.lstrip().startswith("{"):
+        return f"It looks like JSON. Write the settings as TOML. {MCP_POINTER if 'mcp' in text else ''}"
+    if place := re.search(r"line (\d+), column (\d+)\)$", error):
+        number, column = int(place[1]), int(place[2])
+    else:
+        number, column = text.count("\n") + 1, len(text.rpartition("\n")[2]) + 1
+    escapes = error.startswith(("Unescaped", "Invalid hex", "Escaped character"))
+    hint = "Write a path that has backslashes in 'single quotes'. " if escapes else ""
+    return hint + explain_line(text, number, column)
 
 
 def explain_line(text: str, number: int, column: int) -> str:

@@ -26,6 +26,7 @@ from pydantic import (
 )
 
 from tiny_harness.config.addresses import split_bind
+from tiny_harness.config.marks import Mark
 from tiny_harness.config.origin import Origin
 
 MAX_ID_LENGTH = 256
@@ -193,15 +194,21 @@ Seconds = Annotated[
         }
     ),
 ]
-FilePath = Annotated[Path, BeforeValidator(_path), WithJsonSchema({"type": "string", "minLength": 1})]
-Folder = Annotated[FilePath, AfterValidator(_folder)]
-ObjectName = Annotated[str, AfterValidator(_object_name)]
-PluginName = Annotated[
-    Path | str, PlainValidator(_plugin), WithJsonSchema({"type": "string", "minLength": 1})
+FilePath = Annotated[
+    Path, BeforeValidator(_path), WithJsonSchema({"type": "string", "minLength": 1}), Mark.PATH
 ]
-Url = Annotated[str, AfterValidator(_url)]
+Folder = Annotated[FilePath, AfterValidator(_folder)]
+ObjectName = Annotated[str, AfterValidator(_object_name), Mark.PATH_OR_MODULE]
+PluginName = Annotated[
+    Path | str,
+    PlainValidator(_plugin),
+    WithJsonSchema({"type": "string", "minLength": 1}),
+    Mark.PATH_OR_MODULE,
+]
+Url = Annotated[str, AfterValidator(_url), Mark.URL]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
-WebOrigin = Annotated[str, AfterValidator(_origin)]
+WebOrigin = Annotated[str, AfterValidator(_origin), Mark.PUBLIC_URL]
+ModelName = Annotated[Text, Mark.MODEL]
 HostAndPort = Annotated[str, AfterValidator(_bind)]
 AgentId = Annotated[str, AfterValidator(_agent_id), Field(json_schema_extra={"pattern": f"^{_AGENT_ID}$"})]
 Name = Annotated[str, AfterValidator(_name)]
@@ -212,5 +219,5 @@ Headers = dict[HeaderName, Annotated[str, AfterValidator(_header_value)]]
 People = tuple[Annotated[str, AfterValidator(_person)], ...]
 ParticipantId = Annotated[str, AfterValidator(_participant_id)]
 MediaTypes = Annotated[str, AfterValidator(lambda text: text.lower()), AfterValidator(_media_types)]
-ObjectOrSchema = Annotated[str, AfterValidator(_object_or_schema)]
+ObjectOrSchema = Annotated[str, AfterValidator(_object_or_schema), Mark.PATH_OR_MODULE]
 BoundSource = Annotated[str, AfterValidator(_source)]

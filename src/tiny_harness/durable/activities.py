@@ -48,7 +48,10 @@ class Activities:
 
     @activity.defn
     async def step(self, task_id: str) -> StepReport:
-        """Watch the task's runner, and say what the task then waits for. Canceling this leaves it running."""
+        """Watch the task's runner, and say what the task then waits for. Canceling this leaves it running.
+
+        It spans any number of the model's steps. Recorded histories have the name, so that stays.
+        """
         try:
             async with racing(_pulse):
                 pause = await self._runners.join(task_id)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import anyio
@@ -48,7 +49,7 @@ async def temporal_binary(settings: EmbeddedSettings) -> Path:
         return settings.binary_path
     if on_path := shutil.which("temporal"):
         return Path(on_path)
-    cached = (settings.download_dir or platformdirs.user_cache_path("tiny-harness")) / "temporal"
+    cached = (settings.download_dir or _cache_folder()) / "temporal"
     try:
         if not shutil.which(cached):
             with anyio.fail_after(_FETCH_SECONDS):
@@ -57,6 +58,21 @@ async def temporal_binary(settings: EmbeddedSettings) -> Path:
         cause = f"it took over {_FETCH_SECONDS} s" if isinstance(error, TimeoutError) else error
         raise HarnessError(f"The Temporal CLI could not be fetched: {cause}. {_HOW_TO_INSTALL}") from None
     return cached
+
+
+def temporal_variables(given: Mapping[str, str], spare_home: Path) -> dict[str, str]:
+    """The server needs USER and HOME if its user is not in /etc/passwd, as in a container or our unit."""
+    user = {"USER": given.get("USER") or "tiny-harness", "HOME": given.get("HOME") or str(spare_home)}
+    return {**given, **user, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+
+def _cache_folder() -> Path:
+    try:
+        return platformdirs.user_cache_path("tiny-harness")
+    except RuntimeError:
+        raise HarnessError(
+            f"The Temporal CLI is missing, and this user has no home to fetch it to. {_HOW_TO_INSTALL}"
+        ) from None
 
 
 async def _fetch_once(target: Path) -> None:
@@ -84,7 +100,7 @@ async def _download(staging: Path) -> Path:
     else:
         name, pattern = "the Temporal SDK's download", "temporal*"
         command = [sys.executable, "-c", _SDK_DOWNLOAD, str(staging)]
-    env = {**os.environ, "MAMBA_REGISTER_ENVS": "false", "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    env = temporal_variables({**os.environ, "MAMBA_REGISTER_ENVS": "false"}, staging)
     async with tethered(command, env) as child:
         await child.exited.wait()
     if not child.succeeded:

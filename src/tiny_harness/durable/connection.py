@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -11,18 +10,24 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import anyio
+import anyio.to_thread
 from anyio.lowlevel import current_token
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, RegisterNamespaceRequest
 from temporalio.client import Client
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
-from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
 
 from tiny_harness.config import Settings
+from tiny_harness.config.certificates import Certificates, read_certificates
+from tiny_harness.config.needs import unset_variables
 from tiny_harness.durable.embedded import EmbeddedServer, embedded_server, running_address
-from tiny_harness.errors import HarnessError
+from tiny_harness.durable.refusals import explain_refusal
+from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.telemetry.logs import get_logger
 
 __all__ = ["Client", "Connection", "attach", "connect"]
+
+log = get_logger(__name__)
 
 T = TypeVar("T")
 
@@ -99,17 +104,35 @@ async def connect(settings: Settings) -> AsyncGenerator[Connection]:
                     f"{settings.label}: another agent started the embedded Temporal server of {database} "
                     "with a different port or persist. Make [temporal.embedded] the same in both."
                 )
-        name = (address, temporal.namespace, temporal.use_tls, settings.temporal_key)
-        client = await stack.enter_async_context(_clients.use(name, lambda: _client(settings, address)))
+        # They are part of the name, so that an agent which starts after a renewal uses the new ones.
+        certificates = await anyio.to_thread.run_sync(read_certificates, settings)
+        name = (address, temporal.namespace, temporal.use_tls, settings.temporal_key, certificates)
+        dial = functools.partial(_client, settings, address, certificates)
+        client = await stack.enter_async_context(_clients.use(name, dial))
         yield Connection(client, address, server)
 
 
 @asynccontextmanager
 async def attach(settings: Settings) -> AsyncGenerator[Client | None]:
     """A client of the remote server, or of the embedded one if some process is running it. Starts nothing."""
+    _require_the_services_server(settings)
     address = settings.temporal.remote_address or await running_address(_database(settings))
+    certificates = await anyio.to_thread.run_sync(read_certificates, settings)
     async with AsyncExitStack() as stack:
-        yield await stack.enter_async_context(_client(settings, address)) if address else None
+        yield await stack.enter_async_context(_client(settings, address, certificates)) if address else None
+
+
+def _require_the_services_server(settings: Settings) -> None:
+    """An operator's shell may lack the service's variables, and a wake sent elsewhere would be lost."""
+    if problems := unset_variables(settings, "temporal"):
+        raise ConfigError(*problems)
+    for key in ("address", "namespace"):
+        value = getattr(settings.temporal, key) if key in settings.temporal.model_fields_set else ""
+        for name in settings.layers.defaulted(("temporal", key), value):
+            log.warning(
+                "%s is not set, so %s uses the default of [temporal] %s. Export it if the service has it.",
+                *(name, settings.agent.id, key),
+            )
 
 
 def _database(settings: Settings) -> Path:
@@ -126,33 +149,37 @@ def _runtime() -> Runtime:
 
 
 @asynccontextmanager
-async def _client(settings: Settings, address: str) -> AsyncGenerator[Client]:
+async def _client(settings: Settings, address: str, certificates: Certificates) -> AsyncGenerator[Client]:
     seconds = _EMBEDDED_SECONDS if settings.embedded else REMOTE_SECONDS
     client, cause = None, "no answer"
     with anyio.move_on_after(seconds):
         while client is None:
             try:
-                client = await _dial(settings, address)
+                client = await _dial(settings, address, certificates)
             except (RuntimeError, RPCError) as error:
-                # The core prints its whole error structure. The innermost message is the readable part.
-                cause = (re.findall(r'message: "([^"]+)"', str(error)) or [str(error)])[-1]
+                cause = str(error)
                 await anyio.sleep(0.05 if settings.embedded else 0.5)
     if client is None:
         tls = "with" if settings.temporal.use_tls else "without"
         raise HarnessError(
-            f"Temporal at {address} could not be reached {tls} TLS in {seconds} s: {cause}. "
-            "Check that it is running, and [temporal] address, tls and api_key_env."
+            f"Temporal at {address} could not be reached {tls} TLS in {seconds} s: "
+            + explain_refusal(cause, settings.temporal)
         )
     yield client  # a Client has no close(): its connection ends with its last reference
 
 
-async def _dial(settings: Settings, address: str) -> Client:
+async def _dial(settings: Settings, address: str, certificates: Certificates) -> Client:
+    tls = TLSConfig(
+        server_root_ca_cert=certificates.tls_ca,
+        client_cert=certificates.tls_cert,
+        client_private_key=certificates.tls_key,
+    )
     namespace = settings.temporal.namespace
     client = await Client.connect(
         address,
         namespace=namespace,
         api_key=settings.temporal_key,
-        tls=not settings.embedded and settings.temporal.use_tls,
+        tls=not settings.embedded and settings.temporal.use_tls and tls,
         runtime=_runtime(),
         grpc_compression=GrpcCompression.NONE,  # history holds only ids
     )

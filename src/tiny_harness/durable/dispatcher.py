@@ -1,7 +1,7 @@
 """Getting a stored change acted on: the task's runner starts here, and its workflow is told at the same time.
 
-The change carries a mark in the store until Temporal has confirmed that. A mark that a crash or an outage
-leaves behind makes the task stranded, and the next start or heartbeat dispatches it again.
+The change is stored with a pending wake, which is cleared once Temporal has confirmed it. If a crash or an
+outage leaves one behind, the task is stranded, and the next start or heartbeat dispatches it again.
 """
 
 import contextvars
@@ -41,7 +41,7 @@ class Dispatcher:
         self._confirmed: list[tuple[str, int]] = []
         self._answered = anyio.Event()
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         """Hold new work back while Temporal lags, so that tasks do not run ever further ahead of it."""
         with anyio.move_on_after(_ROOM_SECONDS):
             while self._unconfirmed >= _UNCONFIRMED_WAKES:
@@ -57,7 +57,7 @@ class Dispatcher:
             if self._runners:
                 self._runners.start(task.id, task if claimed else None)
             self._unconfirmed += 1
-            self._context.run(self._group.start_soon, self._tell, task.id, task.pending_wake)
+            self._context.run(self._group.start_soon, self._wake_workflow, task.id, task.pending_wake)
 
     async def wake_stranded(self) -> None:
         """A task that cannot be woken holds up no other. It stays stranded until the next heartbeat."""
@@ -72,7 +72,7 @@ class Dispatcher:
                 except RPCError as error:
                     failures.append(error)
 
-        await self._clear_marks()
+        await self._clear_confirmed()
         while batch := await self._store.upkeep.stranded():
             size = len(batch)
             failures.clear()
@@ -82,7 +82,7 @@ class Dispatcher:
             async with anyio.create_task_group() as group:
                 for _ in range(_WAKES_AT_ONCE):
                     group.start_soon(wake_some, batch)
-            await self._clear_marks()
+            await self._clear_confirmed()
             if len(failures) == size:
                 log.warning("%d stranded tasks could not be woken: %s", size, failures[0])
                 return
@@ -107,9 +107,9 @@ class Dispatcher:
         with anyio.move_on_after(_LAST_WAKES_SECONDS), suppress(StoreUnavailable):
             while self._unconfirmed:
                 await self._answered.wait()
-            await self._clear_marks()
+            await self._clear_confirmed()
 
-    async def _tell(self, task_id: str, version: int) -> None:
+    async def _wake_workflow(self, task_id: str, version: int) -> None:
         try:
             await self.temporal.start_workflow(task_id, wake=version != _FIRST_VERSION)
         except RPCError as error:
@@ -120,12 +120,12 @@ class Dispatcher:
             self._answered.set()
             self._answered = anyio.Event()
         self._confirmed.append((task_id, version))
-        if len(self._confirmed) == 1:  # One commit, off every task's path, clears all that gather meanwhile.
+        if len(self._confirmed) == 1:  # The first waits for more, so that one commit clears them all.
             await anyio.sleep(_CLEAR_SECONDS)
             with suppress(StoreUnavailable):
-                await self._clear_marks()
+                await self._clear_confirmed()
 
-    async def _clear_marks(self) -> None:
+    async def _clear_confirmed(self) -> None:
         confirmed, self._confirmed = self._confirmed, []
         await self._store.upkeep.woken(confirmed)
 

@@ -11,9 +11,10 @@ from typing import NoReturn
 import anyio
 
 from tiny_harness.config.service import EmbeddedSettings
-from tiny_harness.durable.binary import temporal_binary
+from tiny_harness.durable.binary import temporal_binary, temporal_variables
 from tiny_harness.durable.processes import Program, locked, tethered
 from tiny_harness.errors import HarnessError
+from tiny_harness.private_folder import make_private_folder
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120
@@ -67,7 +68,7 @@ async def running_address(database: Path) -> str | None:
 
 
 async def _start(stack: AsyncExitStack, settings: EmbeddedSettings, database: Path) -> EmbeddedServer:
-    database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(database.parent)
     # Temporal takes no lock of its own, and two servers on one file would each run the same tasks.
     if not await stack.enter_async_context(locked(_beside(database, "lock"), _LOCK_SECONDS)):
         raise HarnessError(
@@ -86,9 +87,7 @@ async def _start(stack: AsyncExitStack, settings: EmbeddedSettings, database: Pa
         command += [f"--db-filename={database}", *_PRAGMAS]
     # The server needs none of our secrets, and the user's TEMPORAL_* variables are meant for another server.
     env = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
-    child = await stack.enter_async_context(
-        tethered(command, {**env, "TEMPORAL_VERSION_CHECK_DISABLED": "1"})
-    )
+    child = await stack.enter_async_context(tethered(command, temporal_variables(env, database.parent)))
     await _until_listening(child, port)
     if settings.persist:
         _beside(database, "unfinished").unlink(missing_ok=True)

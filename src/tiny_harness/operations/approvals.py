@@ -1,20 +1,15 @@
-"""The open requests of all approvers, a decision that needs no role, and the audit record."""
-
-from collections.abc import AsyncGenerator
+"""The open requests of all approvers, and a decision that needs no role."""
 
 import anyio.to_thread
 
 from tiny_harness import approval_service
 from tiny_harness.agent.plugins.loading import load_plugins, screen_of
 from tiny_harness.agent.screens.screen import Refused
-from tiny_harness.config import Settings
 from tiny_harness.errors import HarnessError
-from tiny_harness.operations.fleet import Fleet, Member, has_store, no_store
-from tiny_harness.store.audit import Audit
-from tiny_harness.store.database import open_database
+from tiny_harness.operations.fleet import Fleet, Member
 from tiny_harness.task.approvals import Approval, Decision
-from tiny_harness.task.audit import AuditEntry
-from tiny_harness.task.decisions import AlreadyDecided, BadEdit
+from tiny_harness.task.decisions import AlreadyDecided
+from tiny_harness.task.edits import BadEdit
 from tiny_harness.task.people import Participant
 
 
@@ -36,17 +31,6 @@ async def decide_approval(fleet: Fleet, approval_id: str, decision: Decision, by
             return
     fleet.require_all(f"No request {approval_id} was found. ")
     raise HarnessError(f"There is no request {approval_id}. `approvals list` shows the open ones.")
-
-
-async def audit_entries(
-    settings: Settings, *, since: float = 0, user: str | None = None
-) -> AsyncGenerator[AuditEntry]:
-    """The oldest first. `since` is in seconds since the epoch."""
-    if not await has_store(settings):
-        raise no_store(settings)
-    async with open_database(settings) as database:
-        async for entry in Audit(database, settings.agent.id).entries(since, user):
-            yield entry
 
 
 async def _decide(member: Member, approval_id: str, decision: Decision, by: Participant) -> bool:

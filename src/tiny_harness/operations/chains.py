@@ -11,6 +11,7 @@ from tiny_harness.operations.fleet import Fleet, Found, Member
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.task.calls import Call
 from tiny_harness.task.task import Task
+from tiny_harness.task.timeline import copy_settlements
 
 
 async def child_of(fleet: Fleet, parent: Task, call: Call) -> Found | None:
@@ -51,14 +52,15 @@ async def top_of(fleet: Fleet, found: Found) -> Found:
 async def with_settlements(fleet: Fleet, found: Found) -> Found:
     """A parent keeps its child as it last saw it. This stores that the child's unknown calls are settled."""
     member, task = found
-    settled: list[int] = []
+    settled: dict[int, Task] = {}
     for call in (task.calls[number] for number in task.unknown_calls):
         child = None if call.is_open or call.is_unknown else await child_of(fleet, task, call)
-        if child and not (await with_settlements(fleet, child)).task.unknown_calls:
-            settled.append(call.number)
+        if child and not (below := (await with_settlements(fleet, child)).task).unknown_calls:
+            settled[call.number] = below
 
     def note(task: Task) -> None:
-        for number in settled:
+        for number, below in settled.items():
+            copy_settlements((each.entry for each in below.calls.values()), task.calls[number].entry.children)
             if sub_task := task.calls[number].sub_task:
                 sub_task.troubles = tuple(each for each in sub_task.troubles if each != "unknown")
 

@@ -1,8 +1,9 @@
 """Finding tasks across agents."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import BaseModel, field_serializer
 
@@ -77,6 +78,15 @@ async def find_tasks(fleet: Fleet, wanted: Wanted, limit: int, after: Place | No
             return TaskPage(listed, None)
         after = found[room - 1][0]
     return TaskPage(listed, after)
+
+
+async def count_tasks(fleet: Fleet, user: str | None, since: float | None) -> dict[str, dict[str, int]]:
+    """How many tasks each value of the filters `state`, `outcome` and `waiting` would find."""
+    found = Counter[str]()
+    for member in fleet.chosen:
+        found.update(await member.store.search.counts(user, since))
+    filters = {"state": State, "outcome": get_args(Trouble), "waiting": get_args(Wait)}
+    return {name: {value: found[value] for value in values} for name, values in filters.items()}
 
 
 async def _load(fleet: Fleet, places: list[tuple[Place, Member]]) -> list[Task]:

@@ -107,7 +107,7 @@ async def open_fleet(agents: Sequence[Settings], only: str | None = None) -> Asy
         fleet = Fleet(members, only, {agent: str(error) for agent, error in failures.items()})
         if not fleet.chosen:
             first = next(settings for settings in agents if only in (None, settings.agent.id))
-            raise next((failures[agent] for agent in fleet.unsearched), no_store(first))
+            raise next((failures[agent] for agent in fleet.unsearched), _no_store(first))
         yield fleet
 
 
@@ -115,7 +115,7 @@ async def has_store(settings: Settings) -> bool:
     return bool(settings.store.url_env) or await anyio.Path(settings.sqlite_path).exists()
 
 
-def no_store(settings: Settings) -> HarnessError:
+def _no_store(settings: Settings) -> HarnessError:
     return HarnessError(f"There is no store at {settings.sqlite_path}. Give the --state-dir of the service.")
 
 

@@ -30,14 +30,14 @@ from tiny_harness.operations.fleet import Fleet, Found
 from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.files import UnknownFile
 from tiny_harness.task.calls import OUTCOME_UNKNOWN
+from tiny_harness.task.failures import is_outside_failure
 from tiny_harness.task.files import Attachment
-from tiny_harness.task.progress import CUT_OFF, GO_ON, MODEL_FAILED, WRONG_SHAPE
+from tiny_harness.task.notes import is_correction
+from tiny_harness.task.progress import CUT_OFF
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import Entry, Reply, ToolCall, ToolResult, UserMessage
 
-_PASSING_FAILURES = (MODEL_FAILED, "The task reached its deadline", "The user has reached", "Internal error")
-"""They are not the model's doing, so a replay would not meet them."""
 _SLIPS = (CORRECT_THEM, NO_SUCH_TOOL)
 _MADE_AGAIN = (UPDATE_PLAN.name, *SKILL_TOOLS)
 
@@ -123,7 +123,7 @@ def _answer(task: Task, told: Sequence[str]) -> Answer:
             if task.status.is_data
             else Answer(facts=facts_in(text, told), recorded=text)
         )
-    if text.startswith(_PASSING_FAILURES):
+    if is_outside_failure(text):  # A replay would not meet it.
         return Answer()
     cause = re.split(r"[0-9$(:.]", text)[0].strip()
     return Answer(state="FAILED", facts=[cause] if cause else [], recorded=text)
@@ -139,7 +139,7 @@ class _Writer:
         """Of the task itself, what a replay does again by itself is left out."""
         steps: list[Step] = []
         for position, entry in enumerate(entries):
-            if isinstance(entry, UserMessage) and (is_earlier or _is_said(entry)):
+            if isinstance(entry, UserMessage) and (is_earlier or _is_input(entry)):
                 self.told.append(entry.text)
                 steps.append(Step(user=entry.text, files=self._files(entry.files)))
             elif isinstance(entry, Reply):
@@ -150,7 +150,7 @@ class _Writer:
                     if isinstance(result, ToolResult)
                     and (is_earlier or (call.name not in _MADE_AGAIN and result.text != CUT_OFF))
                 ]
-                is_interrupted = not entry.calls and any(map(_is_said, entries[position + 1 : position + 2]))
+                is_interrupted = not entry.calls and any(map(_is_input, entries[position + 1 : position + 2]))
                 if calls or is_earlier or is_interrupted:
                     steps.append(
                         Step(agent=entry.text if is_earlier or is_interrupted else None, calls=calls)
@@ -192,9 +192,9 @@ class _Writer:
         ]
 
 
-def _is_said(entry: Entry) -> bool:
-    """The time counts too, so that a case means the same on any day."""
-    return isinstance(entry, UserMessage) and not entry.text.startswith((GO_ON, WRONG_SHAPE))
+def _is_input(entry: Entry) -> bool:
+    """Whether a replay must be given it. That includes the time, so a case means the same on any day."""
+    return isinstance(entry, UserMessage) and not is_correction(entry)
 
 
 def _portable(name: str) -> str:

@@ -40,6 +40,7 @@ class ShownCall(BaseModel):
     state: CallState
     outcome: Outcome | None
     settled: Outcome | None
+    cause: str | None
     arguments: str
     """As the model wrote them."""
     edited: JsonObject | None
@@ -131,6 +132,7 @@ def _shown_call(
         state=call.state,
         outcome=call.entry.outcome,
         settled=call.entry.settled,
+        cause=call.entry.cause,
         arguments=written.arguments,
         edited=call.edited,
         bound=call.bound,

@@ -71,7 +71,8 @@ def _key(settings: Settings) -> bytes:
     try:
         return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
     except ValueError:
+        label = settings.label_of("approvals", "secret_env")
         raise ConfigError(
-            f"{settings.label}: the secret of [approvals] secret_env begins with whsec_, so the rest must be "
+            f"{label}: the secret of [approvals] secret_env begins with whsec_, so the rest must be "
             "base64. Make one with: echo whsec_$(openssl rand -base64 32)"
         ) from None

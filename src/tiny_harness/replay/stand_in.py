@@ -16,12 +16,13 @@ from tiny_harness.agent.plugins.loading import load_plugins, screen_of
 from tiny_harness.agent.plugins.plugin import Plugin
 from tiny_harness.agent.tools.functions import Function
 from tiny_harness.config import Settings
+from tiny_harness.config.files import bases_among
 from tiny_harness.errors import ConfigError
 from tiny_harness.store.store import open_store
 from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness.web.card import build_card
 
-_UNUSED_SECRETS = ("[temporal]", "[approvals]", "[[agents]]")
+_UNUSED_TABLES = (": [temporal]", ": [approvals]", ": [[agents]]", ": [server]", ": [o11y]", ": [card")
 
 
 @asynccontextmanager
@@ -41,8 +42,8 @@ async def open_stand_in(
             "fallback": None,  # Its pass would be taken for the model's.
         }
         settings = settings.replace(apart)
-        unused = tuple(f"{settings.label}: {place}" for place in _UNUSED_SECRETS)
-        if problems := [each for each in settings.missing_secrets() if not each.startswith(unused)]:
+        missing = settings.missing_secrets()
+        if problems := [each for each in missing if not any(table in each for table in _UNUSED_TABLES)]:
             raise ConfigError(*problems)
         plugins = [*plugins, *await anyio.to_thread.run_sync(load_plugins, settings)]
         siblings = await anyio.to_thread.run_sync(_siblings, settings)
@@ -70,7 +71,8 @@ async def open_stand_in(
 def _siblings(settings: Settings) -> dict[str, Settings]:
     """The files beside the agent's, for what its peers' cards would say."""
     found: dict[str, Settings] = {}
-    for path in settings.source.parent.glob("[!.]*.toml") if settings.source and settings.agents else ():
+    paths = [*settings.source.parent.glob("[!.]*.toml")] if settings.source and settings.agents else []
+    for path in {*paths} - bases_among(paths).keys():
         with suppress(ConfigError):
             sibling = Settings.load(path, require_secrets=False)
             found[sibling.agent.id] = sibling

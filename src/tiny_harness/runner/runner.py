@@ -40,20 +40,29 @@ class Runner:
                     await self._unless_overtaken(self._go_on(group))
 
     async def _go_on(self, group: TaskGroup) -> None:
+        """Do the one thing that is due, or wait for it, or give the task up."""
         attempt, task, busy = self._attempt, self._attempt.task, self._busy_calls
         may_start = attempt.is_newest and not self._stopping.is_set()
         seconds = task.seconds_to_work(but=busy) if may_start else None
-        if seconds != 0:
-            stays = busy or (may_start and has_work(task))
-            await (self._wait(seconds) if stays else attempt.change(self._leave))
-        elif task.is_overdue:
-            await attempt.change(Task.enforce_deadline)
+        if seconds == 0:
+            await self._do_what_is_due(group)
+        elif busy or (may_start and has_work(task)):
+            await self._wait(seconds)
+        else:
+            await attempt.change(self._leave)
+
+    async def _do_what_is_due(self, group: TaskGroup) -> None:
+        task, busy = self._attempt.task, self._busy_calls
+        if task.is_overdue:
+            await self._attempt.change(Task.enforce_deadline)
         elif not task.is_stepping:
             for call in task.due_calls(but=busy):
                 busy.add(call.number)
                 group.start_soon(self._advance, call.number)
+        elif busy:  # The last call has stored its result, and is about to return.
+            await self._wait(None)
         else:
-            await (self._wait(None) if busy else self._steps.take())
+            await self._steps.take()
 
     async def _advance(self, number: int) -> None:
         try:
@@ -69,7 +78,7 @@ class Runner:
             await self._watch.woken()
 
     def _leave(self, task: Task) -> None:
-        """News that is stored before this commit keeps the runner, and later news finds the task free."""
+        """Give the task up, unless news has come meanwhile. Any later news starts a new runner."""
         if self._stopping.is_set() or not has_work(task):
             task.owner = None
 

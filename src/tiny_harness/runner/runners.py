@@ -17,6 +17,7 @@ from tiny_harness.store.database import StoreUnavailable
 from tiny_harness.store.owners import RENEW_SECONDS
 from tiny_harness.store.rows import UnknownTask
 from tiny_harness.task import progress
+from tiny_harness.task.failures import INTERNAL_ERROR
 from tiny_harness.task.states import CallState, Overtaken, State
 from tiny_harness.task.task import Task
 from tiny_harness.telemetry.context import acting_as
@@ -27,8 +28,8 @@ log = get_logger(__name__)
 
 SILENT_OWNER_SECONDS = 10
 """How long a frozen owner keeps a task. A model call can safely be made again."""
-SILENT_CALLER_SECONDS = 45
-"""The same, while it has a call running. Its result would be lost, so this is longer."""
+SILENT_DURING_CALL_SECONDS = 45
+"""The same, while it has a call running. A takeover puts that call in doubt, so this is longer."""
 _LOOK_SECONDS = 1
 _QUEUED_SECONDS = 10
 """Until a workflow looks at a queued task again. The task itself starts as soon as it has a slot."""
@@ -39,8 +40,11 @@ class _Run:
     task: Task | None
     """As it was last seen, or None if it could not be read."""
     again: bool = False
+    """Look at the task once more before the run ends."""
     queued: bool = False
+    """It waits for a slot."""
     missing: bool = False
+    """The store does not have the task."""
     ended: anyio.Event = field(default_factory=anyio.Event)
 
 
@@ -102,7 +106,7 @@ class Runners:
         while self._runs:
             await next(iter(self._runs.values())).ended.wait()
 
-    async def keep_mark(self) -> None:
+    async def keep_renewing_mark(self) -> None:
         while True:
             await anyio.sleep(RENEW_SECONDS)
             if self._runs:
@@ -124,19 +128,20 @@ class Runners:
 
     async def _drive(self, task_id: str, run: _Run, claimed: Task | None) -> Task:
         run.task = task = claimed or await self._store.get(task_id, all_calls=False)
-        if not (claimed or await self._is_ours_to_take(task)):
+        if not (claimed or await self._may_take(task)):
             return task
         run.queued = not self._agent.runner_slots.has_room(task.user_id)
         async with self._agent.runner_slots.one_for(task.user_id):
             run.queued = False
-            if not (claimed or (claimed := await self._take(task))):
+            claimed = claimed or await self._take(task)
+            if not claimed:
                 run.again = not self._agent.stopping.is_set()
                 return task
             with self._store.watches.on(claimed) as watch, within(task.trace):
                 await Runner(self._agent, claimed, watch).run()
                 return watch.task
 
-    async def _is_ours_to_take(self, task: Task) -> bool:
+    async def _may_take(self, task: Task) -> bool:
         if self._agent.stopping.is_set() or task.is_over:
             return False
         if task.owner is None:
@@ -147,11 +152,11 @@ class Runners:
         if any(call.state is CallState.RUNNING for call in task.open_calls):
             settings = self._agent.settings
             longest = max([settings.tools.timeout, *(server.timeout for server in settings.mcp.values())])
-            patience = max(patience, min(longest, SILENT_CALLER_SECONDS))
+            patience = max(patience, min(longest, SILENT_DURING_CALL_SECONDS))
         return await self._store.owners.has_left(task.owner, patience)
 
     async def _take(self, seen: Task) -> Task | None:
-        """None if another process was quicker, if the owner has stirred since, or if a stop has begun."""
+        """None if another process was quicker, if the owner has written since, or if a stop has begun."""
 
         def claim(task: Task) -> None:
             task.check_attempt(seen.attempt)
@@ -178,7 +183,7 @@ class Runners:
         # Our own fault would only repeat, so the task fails instead of hanging.
         log.error("a task met an internal error", exc_info=error)
         with suppress(Overtaken, StoreUnavailable, UnknownTask):
-            await self._store.change(task_id, lambda task: task.end(State.FAILED, "Internal error."))
+            await self._store.change(task_id, lambda task: task.end(State.FAILED, f"{INTERNAL_ERROR}."))
 
 
 @asynccontextmanager
@@ -186,5 +191,5 @@ async def open_runners(agent: Agent) -> AsyncGenerator[Runners]:
     """Leaving cancels the runners that are left, so await `drained` first."""
     async with agent.store.owners.marked(agent.toolbox.threads), owning() as group:
         runners = Runners(agent, group)
-        group.start_soon(runners.keep_mark)
+        group.start_soon(runners.keep_renewing_mark)
         yield runners

@@ -24,6 +24,7 @@ from tiny_harness.store.conversations import TaskTurn
 from tiny_harness.store.store import Edit
 from tiny_harness.task import progress
 from tiny_harness.task.budget import as_dollars
+from tiny_harness.task.failures import DAILY_LIMIT_REACHED, MODEL_FAILED
 from tiny_harness.task.model_calls import ModelCall
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
@@ -64,7 +65,7 @@ class Steps:
             # A commit that the store never confirmed is tried again, and may have happened.
             if is_unpaid := self._paid_for and self._paid_for[-1].as_json not in task.paid_for:
                 task.spend(self._paid_for)
-            if edit and task.is_stepping and _place(task) == _place(before):
+            if edit and task.is_stepping and _step_position(task) == _step_position(before):
                 edit(task)
             elif not is_unpaid:
                 raise Overtaken
@@ -74,7 +75,7 @@ class Steps:
     async def _think(self, task: Task) -> Edit | None:
         if (left := await self._attempt.dollars_left_today()) is not None and left <= 0:
             limit = as_dollars(self._agent.settings.budget.daily_cost_per_user or 0)
-            reason = f"The user has reached daily_cost_per_user ({limit}). It starts again at midnight UTC."
+            reason = f"{DAILY_LIMIT_REACHED} daily_cost_per_user ({limit}). It starts again at midnight UTC."
             return lambda task: task.end(State.FAILED, reason)
         context = await self._read_context(task)
         request = await self._request(task, [*context.messages])
@@ -105,7 +106,7 @@ class Steps:
         return isinstance(error, ContextTooLong) or (passing and self._retry_delay(task, error) is None)
 
     def _without_suspects(self, task: Task) -> Edit | None:
-        """One more try at a first step, so that one bad turn does not ruin its conversation."""
+        """Try a first step again without the conversation's failed tasks, which may be what it fails on."""
         if task.steps or task.suspects or not (self._context and (suspects := self._context.suspects())):
             return None
         log.warning("the model gave no answer, and is asked again without %d failed tasks", len(suspects))
@@ -147,14 +148,13 @@ class Steps:
     async def _stream(self, task: Task, model: Candidate, request: ModelRequest) -> Edit | None:
         """None if the attempt was overtaken midway."""
         left, reply, has_spoken = task.budget.tokens_left(task.usage.total), None, False
-        answer_type, typed = self._agent.answer_type, None
         room = math.inf if left is None else left * _MOST_CHARACTERS_PER_TOKEN
 
         def emit(text: str) -> None:
             nonlocal room, has_spoken
             if (room := room - len(text)) < 0:
                 raise OverBudget(f"Its answer ran past the task's max_tokens ({task.budget.max_tokens}).")
-            if not (answer_type or self._agent.on_answer):  # Those are shown only once they have passed.
+            if not (self._agent.answer_type or self._agent.on_answer):  # Those must check all of it first.
                 has_spoken = True
                 stream.write(text)
 
@@ -169,18 +169,23 @@ class Steps:
             if self._agent.models.fallbacks and has_spoken:  # The next model may be slow to speak.
                 await self._attempt.change(progress.take_text_back)
             raise
-        if reply and (screen := self._agent.on_answer):
+        return reply and await self._accept(task, request, reply, "".join(stream.stored))
+
+    async def _accept(self, task: Task, request: ModelRequest, reply: Reply, streamed: str) -> Edit:
+        """Screen the reply and check its shape. `streamed` is the part of its text that is stored already."""
+        answer_type, typed = self._agent.answer_type, None
+        if screen := self._agent.on_answer:
             built_in = builtin_tools(self._agent.settings)
             screening, is_data = Screening(screen, task.user), bool(answer_type and not reply.calls)
             reply = await screened_reply(screening, reply, request.tools, built_in, is_data=is_data)
-        is_no_answer = reply and (reply.stop == "refused" or not (reply.calls or reply.text.strip()))
-        if reply and is_no_answer and (again := self._without_suspects(task)):
+        is_no_answer = reply.stop == "refused" or not (reply.calls or reply.text.strip())
+        if is_no_answer and (again := self._without_suspects(task)):
             return again
-        if reply and answer_type and not reply.calls and not (typed := await answer_type.read(reply.text)):
+        if answer_type and not reply.calls and not (typed := await answer_type.read(reply.text)):
             return lambda task: task.end(
                 State.FAILED, "The answer could not be validated. See the agent's log."
             )
-        return reply and (lambda task: progress.take_reply(task, reply, "".join(stream.stored), typed))
+        return lambda task: progress.take_reply(task, reply, streamed, typed)
 
     async def _call_model(
         self, task: Task, model: Candidate, request: ModelRequest, write: Callable[[str], None]
@@ -242,7 +247,7 @@ class Steps:
             if screen := self._agent.on_answer:  # A provider may quote what it was sent.
                 cause = await Screening(screen, task.user).or_withheld(cause)
             tries = f" after {failures} attempts" if failures > 1 else ""
-            return lambda task: task.end(State.FAILED, f"{progress.MODEL_FAILED}{tries}: {cause}")
+            return lambda task: task.end(State.FAILED, f"{MODEL_FAILED}{tries}: {cause}")
         log.warning("the model call failed and is tried again in %.1f s: %s", seconds, cause)
         return lambda task: progress.retry_step(task, seconds)
 
@@ -250,7 +255,8 @@ class Steps:
         return self._agent.retry_delay(task.failures + 1, error.retry_after) if error.retryable else None
 
 
-def _place(task: Task) -> tuple[int, ...]:
+def _step_position(task: Task) -> tuple[int, ...]:
+    """This changes whenever a step is stored, whatever came of it."""
     return task.steps, task.failures, task.transcript_length, len(task.suspects)
 
 

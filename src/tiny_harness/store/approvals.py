@@ -12,7 +12,7 @@ from tiny_harness.config import Settings
 from tiny_harness.store.database import Database
 from tiny_harness.store.tables import approvals, inboxes, micros
 from tiny_harness.store.webhooks import LEASE_SECONDS
-from tiny_harness.task.approvals import Approval, Audience, Terms
+from tiny_harness.task.approvals import Approval, Audience, NamedFile, Terms
 from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.people import Participant, names_of
 from tiny_harness.task.snapshot import MAX_WEIGHT
@@ -133,6 +133,8 @@ class Approvals:
             expires_at=moment(task.budget.capped(terms.expires_at)) if terms.expires_at else None,
             by=terms.by,
             warning=terms.warning or None,
+            only_lower=terms.only_lower,
+            files=tuple(NamedFile.model_validate(file, from_attributes=True) for file in terms.files),
         )
         key, for_staff = {"agent": self._agent, "id": approval.id}, terms.by is not None
         connection.execute(

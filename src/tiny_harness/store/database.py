@@ -4,7 +4,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+)
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +22,9 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_
 
 from tiny_harness.config import Settings
 from tiny_harness.errors import ConfigError, HarnessError
+from tiny_harness.private_folder import make_private_folder
 from tiny_harness.store import schema
+from tiny_harness.store.pool import SLOTS, Pool, shared_pool
 from tiny_harness.store.presence import FilePresence, SessionPresence
 from tiny_harness.store.statement import Statement
 
@@ -35,11 +43,13 @@ class StoreUnavailable(HarnessError):
 
 
 class Database:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.is_sqlite = engine.dialect.name == "sqlite"
+    """One agent's use of a database. On PostgreSQL, the engine is that of a `pool` which it shares."""
+
+    def __init__(self, engine: Engine, pool: Pool | None = None) -> None:
+        self.engine, self._pool = engine, pool
+        self.is_sqlite = pool is None
         self.name = "/".join(filter(None, [engine.url.host, engine.url.database]))
-        self.presence = FilePresence(Path(self.name)) if self.is_sqlite else SessionPresence(engine)
+        self.presence = SessionPresence(pool.hold) if pool else FilePresence(Path(self.name))
         self._driver_error: type[Exception] = engine.dialect.loaded_dbapi.Error
         self._readers = anyio.CapacityLimiter(_THREADS)
         self._writers = anyio.CapacityLimiter(_THREADS)
@@ -48,11 +58,19 @@ class Database:
         self._turn = threading.Lock() if self.is_sqlite else nullcontext()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        return await self._run(query, self._readers, nullcontext())
+        return await self._run(query, writes=False)
 
     async def write(self, lock: str | None, work: Callable[[Connection], T]) -> T:
         """Run `work` in a durable transaction, one at a time among all that name the same `lock`."""
-        return await self._run(partial(self._transact, lock=lock, work=work), self._writers, self._turn)
+        return await self._run(partial(self._transact, lock=lock, work=work), writes=True)
+
+    def notify(self, connection: Connection, agent: str, notice: str) -> None:
+        """On PostgreSQL, tell those who are `listening` for the agent, when the transaction commits."""
+        if self._pool:
+            self._pool.listener.notify(connection, agent, notice)
+
+    def listening(self, agent: str, receive: Callable[[str], None]) -> AbstractContextManager[None]:
+        return self._pool.listener.subscribed(agent, receive) if self._pool else nullcontext()
 
     async def migrate(self) -> None:
         def migrate() -> None:
@@ -67,7 +85,8 @@ class Database:
                     self._transact(connection, "tiny-harness schema", partial(schema.upgrade, name=self.name))
 
         try:
-            await anyio.to_thread.run_sync(migrate)
+            async with self._slot(writes=True):
+                await anyio.to_thread.run_sync(migrate)
         except (exc.DBAPIError, self._driver_error) as error:
             cure = (
                 "If the file is damaged or is not a store, restore a backup or set [store] sqlite_path."
@@ -95,12 +114,14 @@ class Database:
         connection.commit()
         return result
 
-    async def _run(
-        self,
-        work: Callable[[Connection], T],
-        limiter: anyio.CapacityLimiter,
-        turn: AbstractContextManager[object],
-    ) -> T:
+    def _slot(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
+        if not self._pool:
+            return nullcontext()
+        return (self._pool.writers if writes else self._pool.readers).one_for(self.presence.id)
+
+    async def _run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
+        threads, turn = (self._writers, self._turn) if writes else (self._readers, nullcontext())
+
         def run() -> T:
             with turn:
                 anyio.from_thread.check_cancelled()
@@ -109,7 +130,8 @@ class Database:
 
         try:
             with anyio.move_on_after(_QUEUE_SECONDS):
-                return await anyio.to_thread.run_sync(run, limiter=limiter)
+                async with self._slot(writes=writes):
+                    return await anyio.to_thread.run_sync(run, limiter=threads)
         except (exc.DBAPIError, exc.TimeoutError, self._driver_error) as error:
             raise StoreUnavailable(f"The store {self.name} is unavailable: {_cause(error)}") from None
         raise StoreUnavailable(f"The store {self.name} did not answer within {_QUEUE_SECONDS} s.")
@@ -134,20 +156,27 @@ def _use_write_ahead_log(connection: Connection) -> None:
 
 @asynccontextmanager
 async def open_database(settings: Settings) -> AsyncGenerator[Database]:
-    engine = await anyio.to_thread.run_sync(_postgres if settings.store.url_env else _sqlite, settings)
+    stack = ExitStack()
     try:
-        database = Database(engine)
+        if settings.store.url_env:
+            engine = await anyio.to_thread.run_sync(_postgres, settings)
+            pool = stack.enter_context(shared_pool(engine))
+            database = Database(pool.engine, pool)
+            stack.enter_context(database.presence.held())
+        else:
+            database = Database(await anyio.to_thread.run_sync(_sqlite, settings))
+            stack.callback(database.engine.dispose)
         await database.migrate()
         yield database
     finally:
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(engine.dispose)
+            await anyio.to_thread.run_sync(stack.close)
 
 
 def _sqlite(settings: Settings) -> Engine:
     path = settings.sqlite_path
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         if not path.exists():
             path.touch(mode=0o600)
     except OSError as error:
@@ -170,7 +199,7 @@ def _sqlite(settings: Settings) -> Engine:
 
 
 def _postgres(settings: Settings) -> Engine:
-    where = f"{settings.label}: [store] url_env"
+    where = f"{settings.label_of('store', 'url_env')}: [store] url_env"
     try:
         url = make_url(settings.secret(settings.store.url_env or "") or "")
     except (exc.ArgumentError, ValueError):
@@ -185,11 +214,12 @@ def _postgres(settings: Settings) -> Engine:
             connect_args={
                 "connect_timeout": _LOCK_SECONDS,
                 "tcp_user_timeout": _QUEUE_SECONDS * 1000,
+                "fallback_application_name": "tiny-harness",
                 "options": f"{options} {url.query.get('options', '')}",
             },
             isolation_level="READ COMMITTED",  # Whoever gets a lock must see what its last holder wrote.
-            pool_size=_THREADS,
-            max_overflow=_THREADS,
+            pool_size=SLOTS,
+            max_overflow=SLOTS,
             pool_pre_ping=True,
             pool_use_lifo=True,
             hide_parameters=True,

@@ -41,18 +41,15 @@ class Owners:
                     self._remove(connection, earlier)
             connection.execute(insert(owners).values(agent=self._agent, id=self.own_id, seen_at=0))
 
-        presence = self._database.presence
         with ExitStack() as lock:
-            lock.enter_context(presence.held())
+            lock.enter_context(self._database.presence.held())
             await self._database.write(self._agent, enter)
             try:
                 yield
             finally:
                 with anyio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(StoreUnavailable):
                     await self._database.write(None, lambda db: self._remove(db, self.own_id))
-                if tools and tools.running:
-                    with anyio.CancelScope(shield=True), suppress(StoreUnavailable):
-                        lock.enter_context(await self._database.read(lambda _: presence.held_past_the_pool()))
+                if tools:
                     tools.when_idle(lock.pop_all().close)
 
     async def renew(self) -> None:

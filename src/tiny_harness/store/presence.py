@@ -1,20 +1,32 @@
-"""A lock that a process holds on its database for as long as it lives, even while it is frozen."""
+"""A lock that a running agent holds on its database, even while its process is frozen."""
 
 import fcntl
-from collections.abc import Generator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Engine, event, text
-from sqlalchemy.engine.interfaces import DBAPIConnection
+from sqlalchemy import Connection, text
 
-TAKE_LOCK = "SELECT pg_advisory_lock_shared(hashtextextended(%s, 1))"
-# A restart of the server frees every lock, so live processes get some seconds to connect again.
+if TYPE_CHECKING:
+    import psycopg
+
+_TAKE = "SELECT pg_advisory_lock_shared(hashtextextended(name, 1)) FROM unnest(%s::text[]) AS name"
+_FREE = "SELECT pg_advisory_unlock_shared(hashtextextended(name, 1)) FROM unnest(%s::text[]) AS name"
+_LEFT = " left"
+# A restart of the server frees every lock, so live processes get some seconds to connect again. The same
+# holds after the crash of one of its processes, which shows only in that the statistics were reset.
 _IS_HELD = text(
-    "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
-    "AND (classid::bigint << 32 | objid::bigint) = hashtextextended(:id, 1)) "
-    "OR clock_timestamp() < pg_postmaster_start_time() + interval '10 s'"
+    "SELECT (hashtextextended(:id, 1) = ANY(keys) "
+    "OR clock_timestamp() < interval '10 s' + "
+    "greatest(pg_postmaster_start_time(), (SELECT stats_reset FROM pg_stat_bgwriter))) "
+    "AND hashtextextended(:left, 1) <> ALL(keys) "
+    "FROM (SELECT ARRAY(SELECT classid::bigint << 32 | objid::bigint FROM pg_locks "
+    "WHERE locktype = 'advisory' AND objsubid = 1) AS keys OFFSET 0) AS locks"
 )
 
 
@@ -36,9 +48,6 @@ class FilePresence:
             finally:
                 path.unlink(missing_ok=True)
 
-    def held_past_the_pool(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def is_held(self, connection: Connection, holder: str) -> bool:
         path = self._path(holder)
         try:
@@ -59,22 +68,51 @@ class FilePresence:
 class SessionPresence:
     """For PostgreSQL: a shared advisory lock, which each of the process's connections takes."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, hold: Callable[[str], AbstractContextManager[None]]) -> None:
         self.id = uuid4().hex
-        self._engine = engine
-        event.listen(engine, "connect", self._take)
+        self._hold = hold
 
     def held(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def held_past_the_pool(self) -> AbstractContextManager[object]:
-        """It blocks while it connects."""
-        (connection := self._engine.connect()).detach()
-        return connection
+        return self._hold(self.id)
 
     def is_held(self, connection: Connection, holder: str) -> bool:
-        return connection.execute(_IS_HELD, {"id": holder}).scalar_one()
+        return connection.execute(_IS_HELD, {"id": holder, "left": holder + _LEFT}).scalar_one()
 
-    def _take(self, connection: DBAPIConnection, _record: object) -> None:
-        connection.cursor().execute(TAKE_LOCK, [self.id])
+
+class SessionLocks:
+    """The locks of all the agents that share some connections. Any thread may use it.
+
+    Each connection takes them all, so an agent is alive while its process has any connection. One that is
+    idle, or stuck in a sibling's query, cannot free the lock of an agent that stops. Until it has, the other
+    connections hold a second lock, which says that the agent has left.
+    """
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._present = Counter[str]()
+        self._held: WeakKeyDictionary[psycopg.Connection, set[str]] = WeakKeyDictionary()
+
+    def add(self, holder: str) -> None:
+        with self._mutex:
+            self._present[holder] += 1
+
+    def remove(self, holder: str) -> None:
+        """It has left once it is removed as often as it was added."""
+        with self._mutex:
+            self._present -= Counter([holder])
+
+    def update(self, connection: "psycopg.Connection") -> None:
+        """Take and free what has changed since this connection's last use. Close it if this raises."""
+        with self._mutex:
+            held, present = self._held.get(connection, set[str]()), set(self._present)
+            others = (each for other, each in self._held.items() if not (other is connection or other.closed))
+            lingering = set[str]().union(*others) - present
+            wanted = present | {name + _LEFT for name in lingering if not name.endswith(_LEFT)}
+            if wanted == held:
+                return
+            self._held[connection] = held | wanted
+        connection.execute(_TAKE, [list(wanted - held)])
+        connection.execute(_FREE, [list(held - wanted)])
         connection.commit()
+        with self._mutex:
+            self._held[connection] = wanted

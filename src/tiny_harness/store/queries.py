@@ -53,6 +53,11 @@ class Listing:
     has_more: bool = False
 
 
+def tallied(agent: str) -> Select[str, int]:
+    """How many tasks are in each state."""
+    return select(tallies.c.state, func.sum(tallies.c.tasks)).filter_by(agent=agent).group_by("state")
+
+
 class Queries:
     def __init__(self, database: Database, agent: str) -> None:
         self._read = database.read
@@ -94,10 +99,7 @@ class Queries:
         return await self._read(lambda db: last_task(db, self._agent, reporter, context_id))
 
     async def counts(self) -> dict[str, int]:
-        query = (
-            select(tallies.c.state, func.sum(tallies.c.tasks)).filter_by(agent=self._agent).group_by("state")
-        )
-        found = await self._read(lambda connection: connection.execute(query).all())
+        found = await self._read(lambda connection: connection.execute(tallied(self._agent)).all())
         return {state.value: 0 for state in State} | {state: int(count) for state, count in found}
 
     async def unknown_count(self) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Select, exists, literal, select, tuple_
+from sqlalchemy import Connection, Select, Table, exists, func, literal, select, tuple_
 
 from tiny_harness.store import rows
 from tiny_harness.store.database import Database
+from tiny_harness.store.queries import tallied
 from tiny_harness.store.tables import events, flags, micros, tasks
 from tiny_harness.store.tries import in_conversation
 from tiny_harness.task.events import MessageReceived
@@ -48,6 +49,19 @@ class Search:
         queries = [self._matching(wanted, state, after).limit(limit) for state in states]
         found = await self._read(lambda db: [Place(*row) for query in queries for row in db.execute(query)])
         return sorted(found, reverse=True)[:limit]
+
+    async def counts(self, user: str | None, since: float | None) -> dict[str, int]:
+        """Of the tasks in each state, and of those with each flag."""
+
+        def count(table: Table, by: str) -> Select[str, int]:
+            query = select(table.c[by], func.count()).filter_by(agent=self._agent).group_by(by)
+            if since is not None:
+                query = query.where(table.c.status_at >= micros(time.time() - since))
+            return query if user is None else query.filter_by(user_id=user)
+
+        by_state = count(tasks, "state") if user or since is not None else tallied(self._agent)
+        queries = by_state, count(flags, "flag")
+        return await self._read(lambda db: {key: int(n) for query in queries for key, n in db.execute(query)})
 
     async def tasks(self, ids: Sequence[str]) -> list[Task]:
         """Without their calls and their counters. Those that have been deleted are left out."""

@@ -12,6 +12,7 @@ from tiny_harness.config import Settings
 from tiny_harness.store import rows
 from tiny_harness.store.approvals import Approvals
 from tiny_harness.store.audit import Audit
+from tiny_harness.store.chats import Chats
 from tiny_harness.store.conversations import Conversations
 from tiny_harness.store.database import Database, open_database
 from tiny_harness.store.deletion import Deletion
@@ -59,6 +60,7 @@ class Store:
         self.search = Search(database, agent)
         self.tries = Tries(database)
         self.conversations = Conversations(database, agent)
+        self.chats = Chats(database, agent)
         self.turns = Turns(database, agent)
         self.webhooks = Webhooks(database, agent)
         self.approvals = Approvals(database, settings)

@@ -10,6 +10,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Index,
     Integer,
     LargeBinary,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     TextClause,
+    event,
     text,
 )
 
@@ -30,15 +32,23 @@ UNFINISHED = [state.value for state in State if not state.terminal]
 
 class _Partial(TypedDict):
     sqlite_where: TextClause
-    postgresql_where: TextClause
+    info: dict[str, TextClause]
 
 
 def _key(name: str) -> Column[str]:
     return Column(name, Text, primary_key=True)
 
 
-def _only(condition: str) -> _Partial:
-    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+def _only(condition: str, on_postgres: str | None = None) -> _Partial:
+    return {"sqlite_where": text(condition), "info": {"postgres": text(on_postgres or condition)}}
+
+
+@event.listens_for(metadata, "before_create")
+def add_postgres_conditions(_: MetaData, connection: Connection, **_options: object) -> None:
+    """Giving an index `postgresql_where` at once would load that dialect for those who use SQLite too."""
+    if connection.dialect.name == "postgresql":
+        for index in (index for table in metadata.tables.values() for index in table.indexes):
+            index.dialect_options["postgresql"]["where"] = index.info.get("postgres")
 
 
 def micros(seconds: float) -> int:
@@ -81,7 +91,7 @@ tasks = Table(
     Index("harness_tasks_by_change", "agent", "state", "status_at", "task"),
     Index("harness_tasks_by_user", "agent", "user_id", "state", "status_at", "task"),
     Index("harness_tasks_to_wake", "agent", "pending_wake"),
-    Index("harness_tasks_busy", "agent", sqlite_where=text("busy = 1"), postgresql_where=text("busy")),
+    Index("harness_tasks_busy", "agent", **_only("busy = 1", on_postgres="busy")),
 )
 
 # One row for each trouble of a task, and one for what it waits for. Most tasks have none.

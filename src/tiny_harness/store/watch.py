@@ -5,17 +5,15 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from tiny_harness.concurrency import racing
 from tiny_harness.store.database import Database, StoreUnavailable
-from tiny_harness.store.presence import TAKE_LOCK
 from tiny_harness.store.tables import tasks
 from tiny_harness.task.events import Event
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 
-_CHANNEL = "tiny_harness"
 _POLL_SECONDS = 0.2
 _BACKSTOP_SECONDS = 1
 _RECENT_EVENTS = 16
@@ -129,13 +127,10 @@ class Watches:
 
     def announce(self, connection: Connection, task_id: str, version: int, state: State) -> None:
         """Tell other processes, when the transaction commits."""
-        if not self._database.is_sqlite:
-            connection.execute(select(func.pg_notify(_CHANNEL, f"{self._agent} {task_id} {version} {state}")))
+        self._database.notify(connection, self._agent, f"{task_id} {version} {state}")
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as group:
-            if not self._database.is_sqlite:
-                group.start_soon(self._listen)
+        with self._database.listening(self._agent, self._notified):
             while True:
                 if not self._watches:
                     self._in_use = anyio.Event()
@@ -155,20 +150,6 @@ class Watches:
         for task_id in ids:
             self._advance(task_id, *heads.get(task_id, _PURGED))
 
-    async def _listen(self) -> None:
-        from psycopg import AsyncConnection, Error, conninfo
-
-        engine = self._database.engine
-        _, parameters = engine.dialect.create_connect_args(engine.url)
-        address = conninfo.make_conninfo("", **{**parameters, "context": None, "connect_timeout": 5})
-        while True:
-            with suppress(Error):
-                async with await AsyncConnection.connect(address, autocommit=True) as line:
-                    # PostgreSQL may end all the other connections of a frozen process, in their transactions.
-                    await line.execute(TAKE_LOCK, [self._database.presence.id])
-                    await line.execute(f"LISTEN {_CHANNEL}")
-                    async for notice in line.notifies():
-                        agent, task_id, version, state = notice.payload.split()
-                        if agent == self._agent:
-                            self._advance(task_id, int(version), State(state))
-            await anyio.sleep(_BACKSTOP_SECONDS)
+    def _notified(self, notice: str) -> None:
+        task_id, version, state = notice.split()
+        self._advance(task_id, int(version), State(state))

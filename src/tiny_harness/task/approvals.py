@@ -1,11 +1,13 @@
 """An approval that this agent asks for: its terms, how an approver is shown it, and their decision."""
 
+import json
 import time
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
+from tiny_harness.task.files import Attachment
 from tiny_harness.task.people import Participant, is_among
 from tiny_harness.task.transcript import JsonObject
 
@@ -29,6 +31,9 @@ class Terms:
     """The schema for an edit. The process that takes a decision may not have the tool."""
     expires_at: float | None = None
     warning: str = ""
+    only_lower: tuple[str, ...] = ()
+    files: tuple[Attachment, ...] = ()
+    """Those that the arguments name, without their bytes. Whoever may decide may open them."""
 
     @property
     def has_expired(self) -> bool:
@@ -53,6 +58,13 @@ class Audience:
         return self.by is not None and participant.id in (self.user, self.reporter)
 
 
+class NamedFile(BaseModel):
+    id: str
+    name: str
+    media_type: str
+    size: int
+
+
 class Approval(BaseModel):
     """An open request, as an inbox lists it."""
 
@@ -67,6 +79,8 @@ class Approval(BaseModel):
     expires_at: AwareDatetime | None
     by: tuple[str, ...] | None
     warning: str | None
+    only_lower: tuple[str, ...] = ()
+    files: tuple[NamedFile, ...] = ()
 
 
 class Decision(BaseModel):
@@ -78,3 +92,9 @@ class Decision(BaseModel):
     arguments: JsonObject | None = None
     """The whole new set."""
     text: Annotated[str, Field(max_length=MAX_REASON)] | None = None
+
+    @field_validator("arguments")
+    @classmethod
+    def _finite(cls, arguments: JsonObject | None) -> JsonObject | None:
+        json.dumps(arguments, allow_nan=False)  # 1e999 is read as infinity, and would be stored as null.
+        return arguments

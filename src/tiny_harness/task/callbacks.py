@@ -1,4 +1,4 @@
-"""What a post to a call's callback URL does to its task."""
+"""What a post does to a task: one to a call's callback URL, or a push from a call's child."""
 
 import hmac
 
@@ -33,3 +33,13 @@ def take_answer(task: Task, number: str, token: str, answer: str) -> None:
     call.take_news()
     task.update_status()
     task.owe_wake()
+
+
+def take_push(task: Task, call_id: str, token: str) -> bool:
+    """Have that call look at its child again. False if no open call has that id and token."""
+    for call in task.open_calls:
+        if call_id == task.call_id(call.number) and call.delegation and call.delegation.accepts_push(token):
+            call.take_news()
+            task.owe_wake()
+            return True
+    return False

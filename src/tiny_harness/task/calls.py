@@ -1,4 +1,4 @@
-"""One call of the model: a tool, a question or a delegation. It is stored as a row of its own."""
+"""A call that the model makes: to a tool, a person or a peer. It is stored as a row of its own."""
 
 import json
 import time
@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, JsonValue
 from tiny_harness.task.approvals import MAX_REASON, Channel, Terms
 from tiny_harness.task.audit import AuditEntry, CallEvent
 from tiny_harness.task.delegation import ChildSnapshot, DelegationRecord, SubTask
+from tiny_harness.task.edits import raised
 from tiny_harness.task.outside import Callback, Check
 from tiny_harness.task.people import Participant
 from tiny_harness.task.requests import Request, Response, Verdict
@@ -35,6 +36,9 @@ class Call(BaseModel):
     state: CallState = CallState.PENDING
     edited: JsonObject | None = None
     """The arguments that an approver put in place of the model's."""
+    edit_reason: str = ""
+    raised: tuple[str, ...] = ()
+    """The numbers that whoever decided the latest request changed, other than by lowering them."""
     bound: JsonObject = Field(default_factory=JsonObject)
     """The arguments that were filled in from the user."""
 
@@ -91,7 +95,7 @@ class Call(BaseModel):
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the model was told so, and nobody has found out since."""
+        """Whether the model was told that the outcome is unknown, and nobody has found it out since."""
         return self.entry.outcome == "unknown" and self.entry.settled is None
 
     @property
@@ -103,7 +107,7 @@ class Call(BaseModel):
 
     @property
     def waits_for(self) -> Waiting | None:
-        """What holds it up, if that is out of the reporter's hands."""
+        """What it waits for, unless that is a reply from the task's reporter."""
         if self.state is CallState.ASKING and self.terms and self.terms.by is not None:
             return Waiting("approval", moment(self.terms.expires_at) if self.terms.expires_at else None)
         return self.waiting
@@ -113,11 +117,17 @@ class Call(BaseModel):
         return self.state is CallState.ASKING and not self.waits_for
 
     @property
+    def has_own_approval(self) -> bool:
+        """Whether its request is this agent's own, and for an approval. Release 0.1 kept no terms for one."""
+        return bool(self.terms or (self.request and self.request.type == "approval" and not self.sub_task))
+
+    @property
     def has_expired(self) -> bool:
         return self.state is CallState.ASKING and bool(self.terms and self.terms.has_expired)
 
     @property
-    def under_way(self) -> DelegationRecord:
+    def open_delegation(self) -> DelegationRecord:
+        """Raises Overtaken once the call is closed."""
         if self.delegation is None:
             raise Overtaken
         return self.delegation
@@ -127,15 +137,17 @@ class Call(BaseModel):
         if request != self.request:
             self._move(CallState.ASKING if request else CallState.WAITING)
             self._close_request()
-            self.request, self.terms = request, terms
+            self.request, self.terms, self.raised = request, terms, ()
             self._audit("requested")
 
-    def edit(self, arguments: JsonObject, by: Participant, via: Channel) -> None:
+    def edit(self, arguments: JsonObject, by: Participant, via: Channel, reason: str) -> None:
         """Change the call that is being asked about. `arguments` include the bound ones."""
         if not (self.request and self.state is CallState.ASKING):
             raise Overtaken
+        self.raised = raised(self.request.arguments or {}, arguments)
         self.request = replace(self.request, arguments=arguments)
         self.edited = {name: value for name, value in arguments.items() if name not in self.bound}
+        self.edit_reason = reason
         self._audit("edited", by, via)
 
     def respond(self, response: Response, by: Participant | None, via: Channel) -> None:
@@ -157,7 +169,7 @@ class Call(BaseModel):
         self.fingerprint, self.key, self.wake_at = fingerprint, key, None
 
     def interrupt(self) -> None:
-        """Whoever was making the call will not say how it went."""
+        """If the call is running, note that its result will not come, so it may have taken effect."""
         if self.state is CallState.RUNNING:
             self._move(CallState.WAITING)
             self.interrupted, self.wake_at = True, 0
@@ -195,7 +207,12 @@ class Call(BaseModel):
         if outcome == "unknown" or (self.interrupted and outcome != "ok"):
             outcome, text = "unknown", f"{OUTCOME_UNKNOWN}\n{text}".strip()
         if self.edited is not None:
-            text = f"An approver changed the arguments of this call to {self.arguments}.\n{text}"
+            why = self.edit_reason and f" Their reason: {json.dumps(self.edit_reason, ensure_ascii=False)}"
+            text = f"An approver changed the arguments of this call to {self.arguments}.{why}\n{text}"
+        if outcome == "error" and not (self.fingerprint or self.sub_task or self.reused or self.entry.cause):
+            self.entry.cause = "not_run"
+        elif outcome == "error" and self.sub_task and self.sub_task.state == "CANCELED":
+            self.entry.cause = "stopped"
         self.entry.outcome, self.entry.ended_at, self.interrupted = outcome, time.time(), False
         self._close_request()
         self.waiting = None
@@ -236,16 +253,16 @@ class Call(BaseModel):
             self.sub_task,
             self.entry.children,
             self.request,
-            self.under_way.progress,
+            self.open_delegation.progress,
             self.waiting,
         )
 
     def note_child(self, child: ChildSnapshot) -> None:
-        """A child that is known leaves no doubt about whether the request arrived."""
+        """Keep the child's state. That there is a child also proves that the request arrived."""
         if self.state is CallState.RUNNING:
             self._move(CallState.WAITING)
             self.wake_at = 0
-        self.under_way.progress, self.interrupted = child.progress, False
+        self.open_delegation.progress, self.interrupted = child.progress, False
         self.sub_task, self.entry.children, self.waiting = child.sub_task, child.timeline, child.waiting
 
     def _answer(self, response: Response, verdict: Verdict) -> None:

@@ -1,14 +1,14 @@
 """What an approver's decision, or the lack of one, does to a task."""
 
-from pydantic import JsonValue
-
 from tiny_harness.task.approvals import Channel, Decision
 from tiny_harness.task.calls import Call
+from tiny_harness.task.edits import after_edit, require_lower
 from tiny_harness.task.people import Participant
-from tiny_harness.task.requests import MAX_NESTING, Response, Verdict, nests_too_deep
+from tiny_harness.task.requests import Response, Verdict
 from tiny_harness.task.states import CallState
 from tiny_harness.task.task import Task
-from tiny_harness.task.transcript import JsonObject
+
+CHANGED_NOTHING = "so your reply changed nothing."
 
 
 class AlreadyDecided(Exception):
@@ -16,13 +16,9 @@ class AlreadyDecided(Exception):
         super().__init__(too_late(verdict))
 
 
-class BadEdit(Exception):
-    pass
-
-
 def too_late(verdict: Verdict) -> str:
     how = "has expired" if verdict == "expired" else f"was already {verdict}"
-    return f"That request {how}, so your reply changed nothing."
+    return f"That request {how}, {CHANGED_NOTHING}"
 
 
 def verdict_of(task: Task, request_id: str) -> Verdict | None:
@@ -41,37 +37,16 @@ def decide(task: Task, approval_id: str, decision: Decision, by: Participant, vi
     """The caller has made sure that `by` may decide. The task must have all its calls loaded."""
     expire_requests(task)
     for call in task.open_calls:
-        request, terms = call.request, call.terms
-        if request and terms and request.request_id == approval_id and call.state is CallState.ASKING:
+        request = call.request if call.has_own_approval else None
+        if request and request.request_id == approval_id and call.state is CallState.ASKING:
             if decision.approved and decision.arguments is not None:
                 shown, wanted = request.arguments or {}, call.bound | decision.arguments
-                if (edited := _edited(shown, wanted, terms.editable)) is not None:
-                    call.edit(edited, by, via)
+                editable = call.terms.editable if call.terms else ()
+                if (edited := after_edit(shown, wanted, editable)) is not None:
+                    require_lower(shown, edited, call.terms.only_lower if call.terms else ())
+                    call.edit(edited, by, via, decision.text or "")
             call.respond(Response(decision.text or "", decision.approved, approval_id), by, via)
             task.update_status()
             task.owe_wake()
             return call
     raise AlreadyDecided(verdict_of(task, approval_id) or "withdrawn")
-
-
-def _edited(shown: JsonObject, wanted: JsonObject, editable: tuple[str, ...]) -> JsonObject | None:
-    """The arguments after the edit, or None if it changes nothing."""
-    if nests_too_deep(wanted):
-        raise BadEdit(f"The arguments nest over {MAX_NESTING} levels deep.")
-    kept = {name: value for name, value in shown.items() if name in wanted and same_json(value, wanted[name])}
-    changed = (shown.keys() | wanted.keys()) - kept.keys()
-    if forbidden := sorted(changed.difference(editable)):
-        allowed = (
-            f"Only these may change: {', '.join(editable)}." if editable else "This rule allows no edits."
-        )
-        raise BadEdit(f"The edit changes or leaves out {', '.join(forbidden):.200}. {allowed}")
-    return wanted | kept if changed else None
-
-
-def same_json(one: JsonValue, other: JsonValue) -> bool:
-    """As JSON has it, where 900.0 is 900, and true is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same_json(one[name], other[name]) for name in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same_json, one, other))
-    return one == other and isinstance(one, bool) == isinstance(other, bool)

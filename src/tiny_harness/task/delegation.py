@@ -28,7 +28,7 @@ class SubTask(BaseModel):
     usage: Usage = Usage()
     troubles: tuple[Trouble, ...] = ()
     has_told_trouble: bool = False
-    """Only our own agents tell of any, and those repeat no call when a retry asks them again."""
+    """The child reported trouble. Only our own agents do, and a retry can safely ask those again."""
 
 
 class ChildSnapshot(NamedTuple):
@@ -89,7 +89,7 @@ class DelegationRecord(BaseModel):
     def accepts_push(self, token: str) -> bool:
         return hmac.compare_digest(self.token_digest or "", _digest(token))
 
-    def owes_wake(self, waiting: Waiting | None, unread: int) -> bool:
+    def must_wake_child(self, waiting: Waiting | None, unread: int) -> bool:
         return waiting is not None and waiting.reason == "time" and unread > self.wakes
 
     def has_answered(self, request: Request) -> bool:

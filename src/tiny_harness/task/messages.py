@@ -4,14 +4,22 @@ import time
 
 from tiny_harness.task.decisions import AlreadyDecided, expire_requests, too_late, verdict_of
 from tiny_harness.task.events import MessageReceived
-from tiny_harness.task.requests import Incoming, Request, Response, Verdict, contradicts, read_reply
+from tiny_harness.task.requests import (
+    NO_REQUEST,
+    Incoming,
+    Request,
+    Response,
+    Verdict,
+    contradicts,
+    read_reply,
+)
 from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import UserMessage
 
 MAX_UNREAD = 20
 READING_SECONDS = 2
-"""Text that arrives sooner after an approval replaced another request was probably meant for that one."""
+"""A yes that arrives sooner after an approval replaced another request was probably meant for that one."""
 
 
 class InboxFull(Exception):
@@ -28,7 +36,7 @@ def receive(task: Task, message: Incoming) -> None:
         task.status.waiting,
     )
     late = too_late(verdict) if verdict else ""
-    if verdict and not request and contradicts(message, verdict):
+    if verdict and not request and (task.state.terminal or contradicts(message, verdict)):
         raise AlreadyDecided(verdict)
     if task.state.terminal:
         raise Overtaken
@@ -37,18 +45,26 @@ def receive(task: Task, message: Incoming) -> None:
     task.new_events.append(MessageReceived(task.next_seq(), message.original))
     if request and verdict:
         task.show(request, f"{late} ")
+    elif request and message.reply == NO_REQUEST:
+        _keep_for_model(task, message)
+        task.show(request, "Your message came before this request, so it will be read after your reply. ")
     elif request:
         _respond(task, request, message)
     elif waiting and (verdict or task.state is State.AUTH_REQUIRED):
         task.show_wait(waiting, f"{late or 'Only an approver can decide, so your reply changed nothing.'} ")
     elif verdict:
         task.say(late)
-    elif len(task.inbox) < MAX_UNREAD:
-        task.inbox.append(UserMessage(message.text, files=message.files))
-        _wake_sleepers(task)
     else:
-        raise InboxFull
+        _keep_for_model(task, message)
+        _wake_sleepers(task)
     task.owe_wake()
+
+
+def _keep_for_model(task: Task, message: Incoming) -> None:
+    if len(task.inbox) >= MAX_UNREAD:
+        raise InboxFull
+    text = (message.reply == NO_REQUEST and message.beside) or message.text
+    task.inbox.append(UserMessage(text, files=message.files))
 
 
 def _wake_sleepers(task: Task) -> None:
@@ -69,10 +85,11 @@ def _earlier_verdict(task: Task, message: Incoming, showing: Request | None) -> 
 
 
 def _respond(task: Task, request: Request, message: Incoming) -> None:
-    is_approval = request.type == "approval"
-    if is_approval and not message.reply and time.time() < task.replaced_at + READING_SECONDS:
+    is_approval, response = request.type == "approval", _response(request, message)
+    is_hasty = not message.reply and time.time() < task.replaced_at + READING_SECONDS
+    if is_approval and is_hasty and (response is None or response.approved):
         task.show(request, "This is a new request, so your reply did not count for it. ")
-    elif response := _response(request, message):
+    elif response:
         asking = (call for call in task.open_calls if call.asks_reporter)
         next(call for call in asking if call.request == request).respond(response, task.user, "reply")
         task.move(State.WORKING)

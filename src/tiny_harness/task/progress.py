@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from tiny_harness.task import notes
 from tiny_harness.task.approvals import Terms
 from tiny_harness.task.calls import Call
 from tiny_harness.task.delegation import ChildSnapshot
@@ -16,17 +17,12 @@ from tiny_harness.task.states import Overtaken, State
 from tiny_harness.task.task import Conversation, Owner, Task
 from tiny_harness.task.timeline import TimelineEntry
 from tiny_harness.task.transcript import Outcome, Reply, Summary, UserMessage
-from tiny_harness.task.waiting import Waiting, time_now
+from tiny_harness.task.waiting import Waiting
 
 MAX_CALLS = 64
 """In one step."""
 _STALE_TIME_SECONDS = 300
-MODEL_FAILED = "The model call failed"
 CUT_OFF = "The arguments were cut off, so nothing ran."
-GO_ON = "[Your last turn was empty. Go on, or tell the user what was done.]"
-WRONG_SHAPE = (
-    "[Your answer does not fit the schema. Give the whole of it again, as JSON only. What is wrong:]"
-)
 _BAD_ENDINGS = {
     "cut_off": "The model's answer was cut off at its output limit (max_output_tokens).",
     "refused": "The model refused to answer.",
@@ -168,39 +164,39 @@ def take_late_result(task: Task, number: int, text: str, files: Sequence[Attachm
 
 def follow_child(task: Task, number: int, child: ChildSnapshot) -> None:
     call = task.call(number)
-    record = call.under_way
-    news = child.progress if child.progress != record.progress else ""
-    if record.owes_wake(child.waiting, len(task.inbox)):
+    delegation = call.open_delegation
+    news = child.progress if child.progress != delegation.progress else ""
+    if delegation.must_wake_child(child.waiting, len(task.inbox)):
         child = child._replace(waiting=None)
     state = call.sub_task and call.sub_task.state
-    if not record.changed_at or (state, call.waiting) != (child.sub_task.state, child.waiting):
-        record.changed_at = time.time()
+    if not delegation.changed_at or (state, call.waiting) != (child.sub_task.state, child.waiting):
+        delegation.changed_at = time.time()
     call.note_child(child)
     if not task.state.terminal:
         call.ask(child.request)
         if not task.update_status():
-            task.report(news and f"{record.peer}: {news}")
+            task.report(news and f"{delegation.peer}: {news}")
 
 
 def adopt_context(task: Task, number: int, context_id: str) -> None:
-    record = task.call(number).under_way
-    record.context_id = task.conversation.peer_contexts[record.peer] = context_id
+    delegation = task.call(number).open_delegation
+    delegation.context_id = task.conversation.peer_contexts[delegation.peer] = context_id
 
 
 def hold_response(task: Task, number: int, response: Response, next_request: Request) -> None:
     """The child has asked more than one thing, and takes all the responses together."""
-    record = task.call(number).under_way
-    if not (task.state.terminal or response in record.held):
-        record.held.append(response)
+    delegation = task.call(number).open_delegation
+    if not (task.state.terminal or response in delegation.held):
+        delegation.held.append(response)
         ask(task, number, next_request)
 
 
 def pass_responses(task: Task, number: int, may_still_show: Request | None) -> None:
     """The child has the responses. Some peers show their request a while longer all the same."""
-    record = task.call(number).under_way
-    record.responses += 1
-    record.held, record.changed_at = [], time.time()
-    record.answered = (may_still_show.request_id, time.time()) if may_still_show else None
+    delegation = task.call(number).open_delegation
+    delegation.responses += 1
+    delegation.held, delegation.changed_at = [], time.time()
+    delegation.answered = (may_still_show.request_id, time.time()) if may_still_show else None
     if not task.state.terminal:
         ask(task, number, None)
 
@@ -214,7 +210,7 @@ def _tell_time(task: Task) -> None:
     told_at = task.told_time_at
     if told_at is not None and (task.inbox or time.time() > told_at + _STALE_TIME_SECONDS):
         task.told_time_at = time.time()
-        task.record(UserMessage(f"[{time_now()}]"))
+        task.record(notes.current_time())
 
 
 def _answer(task: Task, text: str, streamed: str) -> None:
@@ -234,7 +230,7 @@ def _take_typed(task: Task, typed: TypedAnswer) -> None:
     if typed.problem and (spent := task.budget.exhausted(task.steps, task.usage)):
         task.end(State.FAILED, f"{spent} Its last answer did not fit [agent] output: {typed.problem}")
     elif typed.problem:
-        task.record(UserMessage(f"{WRONG_SHAPE}\n{typed.problem}"))
+        task.record(notes.wrong_shape(typed.problem))
     elif not task.inbox:
         task.write(typed.json, append=False, last=True, is_data=True)
         task.move(State.COMPLETED, typed.json, is_data=True)
@@ -244,7 +240,7 @@ def _take_silence(task: Task, *, again: bool, needs_data: bool) -> None:
     """Some models say nothing more once their calls are made. A task that has paid must not fail for that."""
     if not (again or task.budget.exhausted(task.steps, task.usage)):
         task.was_silent = True
-        task.record(UserMessage(GO_ON))
+        task.record(UserMessage(notes.GO_ON))
     elif not needs_data and all(call.entry.outcome == "ok" for call in task.step_calls):
         task.record(reply := Reply("The model gave no answer, but its last calls succeeded."))
         _answer(task, reply.text, streamed="")
@@ -265,7 +261,7 @@ def _open_calls(task: Task, reply: Reply) -> None:
             tool_call=replace(made, id=call_id, arguments=made.arguments or "{}"),
             tool=made.name,
             entry=TimelineEntry(name=made.name),
-            key=f"{task.id}.{number}",
+            key=task.call_id(number),
         )
     task.call_count += len(reply.calls)
     task.record(replace(reply, calls=tuple(call.tool_call for call in task.step_calls)))

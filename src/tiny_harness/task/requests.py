@@ -16,7 +16,12 @@ from tiny_harness.task.transcript import JsonObject
 Verdict = Literal["approved", "denied", "answered", "expired", "withdrawn"]
 MAX_NESTING = 30
 """Of an approval's arguments. Protobuf could not carry a task whose request nests deeper."""
+NO_REQUEST: JsonObject = {"request_id": ""}
+"""The data of a message whose sender was shown no request. It cannot count for one that has come up since."""
+UNKNOWN_REQUEST: JsonObject = {"request_id": "none"}
+"""Like NO_REQUEST, but if a request is showing the message is dropped, and not kept for the model."""
 
+_APPROVE = "Approve the call "
 _YES = re.compile(r"(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*", re.IGNORECASE)
 _NO = re.compile(
     r"(no(?! (problem|worries|idea))|nope|n$|deny|denied|reject(ed)?|declined?)\b", re.IGNORECASE
@@ -74,7 +79,12 @@ class Incoming:
 def approval_text(tool: str, arguments: JsonObject) -> str:
     """Whoever approves must see all that will run, so invisible characters are spelled out."""
     call = f"{tool} {json.dumps(arguments, ensure_ascii=False, sort_keys=True)}"
-    return f"Approve the call {spelled_out(call)}? Reply yes or no."
+    return f"{_APPROVE}{spelled_out(call)}? Reply yes or no."
+
+
+def warning_of(request: Request) -> str:
+    """What an approval says besides its call."""
+    return request.text.partition(_APPROVE)[0].strip() if request.type == "approval" else ""
 
 
 def spelled_out(text: str) -> str:

@@ -1,34 +1,20 @@
 """A new task that goes on from where a failed one stopped."""
 
-import re
 from collections.abc import Iterable
 from uuid import uuid4
 
 from tiny_harness.errors import HarnessError
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.events import MessageReceived
-from tiny_harness.task.progress import GO_ON, WRONG_SHAPE
+from tiny_harness.task.notes import RETRY, is_note
 from tiny_harness.task.states import State
 from tiny_harness.task.task import Task
 from tiny_harness.task.transcript import Entry, JsonObject, UserMessage
-from tiny_harness.task.waiting import TIME_NOW
 from tiny_harness.telemetry.spans import TraceIds
-
-RETRY = (
-    "[That request failed, and an operator has started it again. It is repeated below. "
-    "Go on from where it stopped, and do not repeat a call that has finished.]"
-)
-_TIME_NOTE = re.compile(rf"\[{TIME_NOW} \w+, [0-9T:-]+Z\.\]")
 
 
 class CannotRetry(HarnessError):
     pass
-
-
-def _is_from_user(message: UserMessage) -> bool:
-    """We speak to the model in the user's role too."""
-    is_ours = message.text in (RETRY, GO_ON) or message.text.startswith(f"{WRONG_SHAPE}\n")
-    return not (is_ours or _TIME_NOTE.fullmatch(message.text))
 
 
 def check_retry(task: Task) -> None:
@@ -44,7 +30,7 @@ def successor(
     failed: Task, transcript: Iterable[Entry], budget: Budget, trace: TraceIds, *, tells_time: bool
 ) -> Task:
     """The user's words come again, since the model may be shown only the calls of a task that failed."""
-    read = [entry for entry in transcript if isinstance(entry, UserMessage) and _is_from_user(entry)]
+    read = [entry for entry in transcript if isinstance(entry, UserMessage) and not is_note(entry)]
     unread = [message for message in failed.inbox if message.text != RETRY]
     task = Task(
         id=str(uuid4()),

@@ -35,6 +35,11 @@ class State(StrEnum):
         return self.terminal or self in PARKED
 
 
+def state_value(name: str) -> str:
+    """Turn a state as an operator types it, such as input-required, into its value in `State`."""
+    return name.upper().replace("-", "_")
+
+
 PARKED = {State.INPUT_REQUIRED, State.AUTH_REQUIRED}
 _ABORTED = {State.FAILED, State.CANCELED}
 

@@ -23,6 +23,7 @@ from tiny_harness.task.audit import AuditEntry
 from tiny_harness.task.budget import Budget
 from tiny_harness.task.calls import Call
 from tiny_harness.task.events import Event, FileAdded, Status, StatusChanged, TextStreamed
+from tiny_harness.task.failures import DEADLINE_REACHED
 from tiny_harness.task.files import MAX_FILES, Attachment
 from tiny_harness.task.model_calls import MAX_KEPT, MODEL_CALL, ModelCall
 from tiny_harness.task.people import Participant
@@ -87,7 +88,7 @@ class Task(BaseModel):
     earlier_tries: tuple[str, ...] = ()
     """The tasks that have worked on the same request. Their results stand in for the same calls."""
     first_tried_at: float | None = None
-    """Under a retry, at any depth: when work on the request began. No call since is repeated unasked."""
+    """When the first try began, if this task or one above it is a retry. Calls since then may be repeats."""
     goal: str = ""
     created_at: float = Field(default_factory=time.time)
     status: Status = Field(default_factory=lambda: Status(0, time.time(), State.SUBMITTED))
@@ -129,7 +130,7 @@ class Task(BaseModel):
     """Of the children of the calls before that one."""
     troubles: list[Trouble] = Field(default_factory=list[Trouble])
     unknown_calls: list[int] = Field(default_factory=list[int])
-    """Those with an unsettled outcome, of their own or below them. Unlike other troubles, that can pass."""
+    """Calls whose outcome is unknown, here or at a child. They are kept apart, as they may be settled."""
 
     # The store changes these without loading the task, so they are columns and not part of its body.
     version: int = Field(default=1, exclude=True)
@@ -222,6 +223,9 @@ class Task(BaseModel):
         if attempt != self.attempt:
             raise Overtaken
 
+    def call_id(self, number: int) -> str:
+        return f"{self.id}.{number}"
+
     def call(self, number: int) -> Call:
         """One of the last step's calls."""
         if not self.first_call <= number < self.call_count:
@@ -236,10 +240,10 @@ class Task(BaseModel):
 
     def enforce_deadline(self) -> None:
         if self.is_overdue:
-            self.end(State.FAILED, "The task reached its deadline without an answer.")
+            self.end(State.FAILED, f"{DEADLINE_REACHED} without an answer.")
 
     def end(self, state: State, text: str, *, is_refusal: bool = False) -> None:
-        """Stop short of an answer."""
+        """End the task without an answer, and give each open call a result."""
         self.move(state, text, is_refusal=is_refusal)
         for call in self.open_calls:
             call.interrupt()
@@ -249,10 +253,11 @@ class Task(BaseModel):
                 continue
             partly = " The peer may have done some or all of the work." if call.sub_task else ""
             placed = " Its request had been made." if call.callback and call.callback.is_placed else ""
-            result, is_checked = (
-                f"The call did not finish. {text}{partly}{placed}",
-                call.check and call.interrupted,
-            )
+            result = f"The call did not finish. {text}{partly}{placed}"
+            is_checked = call.check and call.interrupted
+            is_question = call.request and call.request.type == "question"
+            if not call.interrupted and (call.fingerprint or call.sub_task or call.waiting or is_question):
+                call.entry.cause = "stopped"
             self.resolve(call, "error", result, withdraw=bool(call.delegation or is_checked))
 
     # Keeping the status in line with the calls.
@@ -288,7 +293,7 @@ class Task(BaseModel):
         return True
 
     def _until_deadline(self, waiting: Waiting) -> Waiting:
-        """The latest time of a wait must not be one that the task will not live to see."""
+        """Show the task's deadline as the end of a wait that would outlast it."""
         latest = self.budget.capped(waiting.ends_at)
         is_cut = waiting.until and waiting.reason != "time" and latest < waiting.ends_at
         return replace(waiting, until=moment(latest)) if is_cut else waiting

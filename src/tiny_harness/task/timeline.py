@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
@@ -25,6 +26,8 @@ class TimelineEntry(BaseModel):
     outcome: Outcome | None = None
     settled: Outcome | None = None
     """What an unknown outcome later turned out to be."""
+    cause: Literal["not_run", "stopped"] | None = None
+    """Of an error that is no failure of the call: it never began, or a cancel or its task's end cut it."""
     children: list["TimelineEntry"] = Field(default_factory=list["TimelineEntry"])
 
 
@@ -43,3 +46,12 @@ def trimmed(timeline: JsonValue) -> list[JsonValue]:
                 if level < MAX_LEVELS:
                     lists.append((entry.get("children"), children, level + 1))
     return top
+
+
+def copy_settlements(originals: Iterable[TimelineEntry], copies: Iterable[TimelineEntry]) -> None:
+    """A parent's copy of its child's timeline ends with the child, and a call can be settled after that."""
+    by_start = {entry.started_at: entry for entry in originals}
+    for copy in copies:
+        if original := by_start.get(copy.started_at):
+            copy.settled = original.settled
+            copy_settlements(original.children, copy.children)

@@ -27,6 +27,7 @@ from opentelemetry.util.types import Attributes
 
 from tiny_harness.config.secret_names import may_hold_a_secret
 from tiny_harness.errors import ConfigError
+from tiny_harness.private_folder import make_private_folder
 from tiny_harness.telemetry import names
 from tiny_harness.telemetry.context import current_agent
 from tiny_harness.telemetry.logs import get_logger
@@ -142,7 +143,7 @@ def _otlp_endpoint(settings: "ObservabilitySettings", signal: str) -> str | None
 
 def _file_exporter(path: Path) -> SpanExporter:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         path.touch(mode=0o600)
         file = path.open("a", encoding="utf-8")
     except OSError as error:

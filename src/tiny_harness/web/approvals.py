@@ -7,9 +7,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from tiny_harness.agent.screens.screen import Refused
-from tiny_harness.approval_service import UnknownApproval
+from tiny_harness.approval_service import UnknownApproval, file_of
 from tiny_harness.task.approvals import Decision
-from tiny_harness.task.decisions import AlreadyDecided, BadEdit
+from tiny_harness.task.decisions import AlreadyDecided
+from tiny_harness.task.edits import BadEdit
+from tiny_harness.web.downloads import as_download
+from tiny_harness.web.intake import no_participant
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.state import CONTEXT, RequestContext
 
@@ -17,17 +20,33 @@ _SHAPE = 'Send {"approved": true or false}, and if you like "arguments" and "tex
 
 
 def approval_routes() -> list[Route]:
-    return [Route("/approvals", _approvals), Route("/approvals/{id}", _decide, methods=["POST"])]
+    return [
+        Route("/approvals", _approvals),
+        Route("/approvals/{id}", _decide, methods=["POST"]),
+        Route("/approvals/{id}/files/{file}", _approval_file),
+    ]
 
 
 async def _approvals(request: Request) -> Response:
     caller: RequestContext = request.scope[CONTEXT]
+    if caller.has_bad_token:  # An empty inbox would hide that a token has expired.
+        raise Refusal(401, no_participant(caller))
     async with caller.share.reads:
         page = await caller.agent.tasks.approvals(caller.participant, request.query_params.get("after"))
     more = {"next": page.approvals[-1].id} if page.has_more else {}
     body = to_json({"approvals": page.approvals, **more})
     caller.share.hold(len(body))
     return Response(body, media_type="application/json", headers={"Cache-Control": "no-store"})
+
+
+async def _approval_file(request: Request) -> Response:
+    caller: RequestContext = request.scope[CONTEXT]
+    store, path = caller.agent.store, request.path_params
+    try:
+        stored = await file_of(store, path["id"], path["file"], caller.participant)
+    except UnknownApproval:
+        raise Refusal(404, "No open request of yours names this file.") from None
+    return as_download(stored.file, store.files.pieces(stored))
 
 
 async def _decide(request: Request) -> Response:

@@ -33,7 +33,7 @@ _STREAM_GRACE_SECONDS = 2
 _LONG_NUMBER = re.compile(rb"[0-9][0-9.]{15}")
 
 
-def protocol_routes() -> list[Route]:
+def a2a_routes() -> list[Route]:
     handler, builder, grace = Handler(), ContextBuilder(), _STREAM_GRACE_SECONDS
     routes = [
         *create_jsonrpc_routes(handler, "/", builder, enable_v0_3_compat=True, shutdown_grace_period=grace),

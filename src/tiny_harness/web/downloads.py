@@ -1,5 +1,6 @@
 """Downloading a task's file. Whatever it holds, a browser saves it and does not run it."""
 
+from collections.abc import AsyncIterator
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -7,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from tiny_harness.store.files import UnknownFile
 from tiny_harness.store.rows import UnknownTask
-from tiny_harness.task.files import UNKNOWN_TYPE
+from tiny_harness.task.files import UNKNOWN_TYPE, Attachment
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.state import CONTEXT, RequestContext
 
@@ -31,6 +32,10 @@ async def download(request: Request) -> Response:
         )
     except (UnknownTask, UnknownFile):
         raise Refusal(404, "No task of yours has this file.") from None
+    return as_download(file, pieces)
+
+
+def as_download(file: Attachment, pieces: AsyncIterator[bytes]) -> Response:
     headers = {
         "Content-Type": file.media_type if file.media_type in _INERT_TYPES else UNKNOWN_TYPE,
         "Content-Length": str(file.size),

@@ -4,6 +4,7 @@ import math
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -29,8 +30,25 @@ from tiny_harness.web.uploads import Uploads
 
 log = get_logger(__name__)
 
+_NO_FILES = " This agent takes no files, as it has no [agent] accepts."
+
 Endpoint = Callable[[Request], Awaitable[Response]]
 ErrorForm = Callable[[Refusal], Response]
+
+
+def _plain_error(refusal: Refusal) -> Response:
+    return refusal.response
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a request goes once it has passed the gate."""
+
+    endpoint: Endpoint
+    error: ErrorForm = _plain_error
+    """Turns a refusal into an error of the endpoint's protocol."""
+    is_callback: bool = False
+    """Whoever posts to a callback URL has no login here, and may send any kind of body."""
 
 
 class Gate:
@@ -45,47 +63,35 @@ class Gate:
         self._settings = settings
         self._agent = agent
         self._identity = Identity(settings.server, resolver)
-        self._limits = limits
+        self._has_resolver, self._limits = resolver is not None, limits
         self._rate = RateLimit(settings.server.rate_limit_per_minute)
         self._max_bytes = settings.server.max_request_bytes if limits else math.inf
         self._max_upload_bytes = settings.max_upload_bytes if limits else math.inf
         self._is_local = resolver is None and is_loopback(urlsplit(settings.base_url).hostname or "")
         self._warnings = Warnings()
 
-    async def serve(
-        self,
-        endpoint: Endpoint,
-        error: ErrorForm,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        *,
-        is_callback: bool,
-    ) -> None:
-        await serve_timed(partial(self._serve, endpoint, error, is_callback), scope, receive, send)
+    @property
+    def is_open(self) -> bool:
+        """Whether its agent is running."""
+        return self._agent() is not None
 
-    async def _serve(
-        self,
-        endpoint: Endpoint,
-        error: ErrorForm,
-        is_callback: bool,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-    ) -> None:
+    async def serve(self, to: Destination, scope: Scope, receive: Receive, send: Send) -> None:
+        await serve_timed(partial(self._serve, to), scope, receive, send)
+
+    async def _serve(self, to: Destination, scope: Scope, receive: Receive, send: Send) -> None:
         with acting_as(self._settings.agent.id), suppress(ClientDisconnect), ExitStack() as until_sent:
             try:
-                response = await self._answer(endpoint, is_callback, Request(scope, receive), until_sent)
+                response = await self._answer(to, Request(scope, receive), until_sent)
             except Refusal as refusal:
-                response = error(refusal)
+                response = to.error(refusal)
             except StoreUnavailable as cause:
                 log.warning("%s", cause)
-                response = error(Refusal(503, "The agent's store is unavailable. Try again.", retry_after=1))
+                response = to.error(
+                    Refusal(503, "The agent's store is unavailable. Try again.", retry_after=1)
+                )
             await response(scope, receive, send)
 
-    async def _answer(
-        self, endpoint: Endpoint, is_callback: bool, request: Request, until_sent: ExitStack
-    ) -> Response:
+    async def _answer(self, to: Destination, request: Request, until_sent: ExitStack) -> Response:
         if (agent := self._agent()) is None:
             raise Refusal(
                 503,
@@ -96,11 +102,11 @@ class Gate:
         until_sent.enter_context(agent.listeners.serving(request.scope))
         if self._is_local:
             require_local_host(request)
-        takes_files = bool(self._settings.agent.accepts) and not is_callback
-        body = Body(request, self._max_upload_bytes if takes_files else self._max_bytes)
+        takes_files = bool(self._settings.agent.accepts) and not to.is_callback
+        note = "" if takes_files or to.is_callback else _NO_FILES
+        body = Body(request, self._max_upload_bytes if takes_files else self._max_bytes, note)
         uploads = Uploads(self._max_bytes)
-        # Whoever posts to a callback URL has no login here, and may send any kind of body.
-        participant = None if is_callback else await self._identity.of(request, body)
+        participant = None if to.is_callback else await self._identity.of(request, body)
         address = request.client.host if request.client else ""
         caller = Caller("participant", participant.id) if participant else Caller("address", address)
         limited, is_trusted = self._is_limited(participant), agent.tasks.trusts(participant)
@@ -120,18 +126,19 @@ class Gate:
                 content = await body.read_without_files(share, uploads)
             else:
                 content = await body.read(on_growth=share.hold)
-            if content and not is_callback:
+            if content and not to.is_callback:
                 await share.give_way()
                 share.hold(checked_weight(request, content))
-            context = RequestContext(agent, participant, share, count_user, uploads)
-            return await _call(endpoint, request, body, context)
+            has_bad_token = self._has_resolver and not participant and "authorization" in request.headers
+            context = RequestContext(agent, participant, share, count_user, uploads, has_bad_token)
+            return await _call(to.endpoint, request, body, context)
         except Refusal as refusal:
             if refusal.response.status_code == 429:
                 self._warnings.warn(f"the {caller.kind} {caller.name}", refusal.message)
             raise
 
     def _is_limited(self, participant: Participant | None) -> bool:
-        """An agent of this process calls for many users, who were each counted where they came in."""
+        """An agent of this process is not limited: each of its users was counted at their own request."""
         exempt = self._settings.server.rate_limit_exempt
         return self._limits and not (
             participant and (registry.url_of(participant.id) or participant.id in exempt)
@@ -147,7 +154,7 @@ async def _call(endpoint: Endpoint, request: Request, body: Body, context: Reque
     async with racing(hang_up):
         response = await endpoint(Request({**request.scope, CONTEXT: context}, body.replay))
         if context.refusal:
-            # They hold the answer that was refused, and the SDK has put them in a reference cycle.
+            # Free the refused answer now. These frames hold it, and the SDK has put them in a cycle.
             traceback.clear_frames(context.refusal.__traceback__)
             raise context.refusal
         return response

@@ -217,7 +217,7 @@ async def _shown(caller: RequestContext, snapshot: Snapshot) -> a2a.Task:
 
 
 async def _receipt(caller: RequestContext, snapshot: Snapshot) -> a2a.Task:
-    """A refusal would say that the request had no effect, which is no longer true. So the history goes."""
+    """For a request that has taken effect, and so cannot be refused. Over a limit, it omits the history."""
     try:
         return await _shown(caller, snapshot)
     except Refusal:

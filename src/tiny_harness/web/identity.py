@@ -1,6 +1,7 @@
 """Who made a request: the host's resolver says, or else its headers do. We authenticate nobody."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from starlette.requests import Request
 from tiny_harness.concurrency import Threads
 from tiny_harness.config import Settings
 from tiny_harness.config.addresses import is_loopback, split_bind
+from tiny_harness.config.agent import PeerSettings
 from tiny_harness.config.service import ServerSettings
 from tiny_harness.config.values import MAX_ID_LENGTH
 from tiny_harness.task.people import MAX_ROLES, Participant
@@ -38,6 +40,16 @@ def exposed_default(settings: Settings) -> str | None:
     )
 
 
+def missing_token(settings: Settings, peer: PeerSettings) -> str | None:
+    """A warning for a peer behind a resolver, which replaces the header in which an agent names itself."""
+    if peer.token_env:
+        return None
+    return (
+        f'[[agents]] "{peer.id}" has no token_env, so the resolver may refuse its delegations. '
+        f'Give it a token that the resolver maps to "{settings.agent.id}".'
+    )
+
+
 class Identity:
     def __init__(self, server: ServerSettings, resolver: Resolver | None) -> None:
         self._server, self._resolver = server, resolver
@@ -61,10 +73,10 @@ class Identity:
 
 
 def from_headers(server: ServerSettings, request: Request) -> Participant | None:
-    if not (name := request.headers.get(server.participant_header, "").strip()):
+    if not (name := _as_sent(request.headers.get(server.participant_header, "")).strip()):
         return Participant(server.default_participant) if server.default_participant else None
     lines = request.headers.getlist(server.roles_header) if server.roles_header else ()
-    roles = [role.strip() for line in lines for role in line.split(",") if role.strip()]
+    roles = [role.strip() for line in lines for role in _as_sent(line).split(",") if role.strip()]
     try:
         return Participant(name, roles)
     except ValidationError:
@@ -73,3 +85,10 @@ def from_headers(server: ServerSettings, request: Request) -> Participant | None
             400,
             f"{server.participant_header} must be at most {MAX_ID_LENGTH} printable characters{also}.",
         ) from None
+
+
+def _as_sent(value: str) -> str:
+    """Starlette reads a header as Latin-1, which release 0.1 went by. Gateways and curl write UTF-8."""
+    with suppress(UnicodeError):
+        return value.encode("latin-1").decode()
+    return value

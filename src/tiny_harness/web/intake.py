@@ -99,6 +99,11 @@ async def accept(caller: RequestContext, request: a2a.SendMessageRequest, header
 
 
 def no_participant(caller: RequestContext) -> str:
+    if caller.has_bad_token:
+        return (
+            "The request names no participant, as its token is wrong or has expired. Send a valid one. "
+            "An agent sends the one that its [[agents]] token_env names."
+        )
     return (
         "The request names no participant. Log in, or send the "
         f"{caller.agent.settings.server.participant_header} header where this service has no login."

@@ -12,7 +12,7 @@ from tiny_harness.config.addresses import is_loopback
 from tiny_harness.errors import ConfigError
 from tiny_harness.telemetry.context import acting_as
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.web.identity import Resolver, exposed_default
+from tiny_harness.web.identity import Resolver, exposed_default, missing_token
 from tiny_harness.web.routes import RouteOptions, agent_routes
 from tiny_harness.web.state import AgentState
 
@@ -81,13 +81,8 @@ class Mounting:
             )
         for peer in self._settings.agents:
             is_sibling = peer.url is None or urlsplit(peer.url).netloc == base.netloc
-            if self._has_resolver and is_sibling and not peer.token_env:
-                log.warning(
-                    '[[agents]] "%s" has no token_env, so the resolver may refuse its delegations. '
-                    'Give it a token that the resolver maps to "%s".',
-                    peer.id,
-                    self._settings.agent.id,
-                )
+            if self._has_resolver and is_sibling and (warning := missing_token(self._settings, peer)):
+                log.warning("%s", warning)
 
 
 def _prefix_of(card_route: str, routes: Sequence[BaseRoute]) -> str | None:

@@ -2,30 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import formatdate
 
-from a2a.server.routes import create_agent_card_routes
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tiny_harness import wire
 from tiny_harness.config import Settings
-from tiny_harness.store.rows import UnknownTask
+from tiny_harness.web.about import card, monitor
 from tiny_harness.web.approvals import approval_routes
-from tiny_harness.web.bindings import protocol_routes
-from tiny_harness.web.callbacks import callback
+from tiny_harness.web.bindings import a2a_routes
+from tiny_harness.web.callbacks import callback, push
 from tiny_harness.web.console import console_routes
+from tiny_harness.web.console.routes import reading_routes
 from tiny_harness.web.downloads import download
-from tiny_harness.web.gate import Endpoint, ErrorForm, Gate
+from tiny_harness.web.gate import Destination, Gate
 from tiny_harness.web.identity import Resolver
-from tiny_harness.web.limits import Refusal
 from tiny_harness.web.protocols import protocols_of
-from tiny_harness.web.state import CONTEXT, SPAN, AgentState, Span
+from tiny_harness.web.state import SPAN, AgentState, Span
 
 
 @dataclass(frozen=True)
@@ -44,20 +39,19 @@ DEFAULT_OPTIONS = RouteOptions()
 
 @dataclass(frozen=True)
 class _Gated:
-    """An ASGI app. Starlette would take a plain function for a request handler."""
+    """An endpoint behind a gate, as an ASGI app. Starlette would take a function for a request handler."""
 
-    gate: Gate
-    endpoint: Endpoint
-    error: ErrorForm
-    is_callback: bool
+    gates: Sequence[Gate]
+    """One for each agent that the route serves. A request passes the first whose agent is running."""
+    to: Destination
+    span: Span | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] == "OPTIONS":  # Preflights are answered before this.
             await Response(status_code=405)(scope, receive, send)
-        else:
-            await self.gate.serve(
-                self.endpoint, self.error, scope, receive, send, is_callback=self.is_callback
-            )
+            return
+        gate = next((gate for gate in self.gates if gate.is_open), self.gates[0])
+        await gate.serve(self.to, {**scope, SPAN: self.span} if self.span else scope, receive, send)
 
 
 def agent_routes(
@@ -67,9 +61,44 @@ def agent_routes(
     options: RouteOptions,
     card_name: str,
 ) -> list[Route]:
+    gate = Gate(settings, agent, resolver, limits=options.limits)
+    origins = settings.server.cors_origins if options.cors else ()
+    routes: list[Route] = []
+    for route in _plain_routes(settings, options, card_name):
+        to = Destination(route.endpoint, is_callback=route.endpoint is callback)
+        routes.append(_served_by(route, _Gated([gate], to), origins))
+    for protocol in protocols_of(settings):
+        for route in protocol.routes:
+            routes.append(
+                _served_by(route, _Gated([gate], Destination(route.endpoint, protocol.error)), origins)
+            )
+    if options.ui:
+        # A second gate counts a second rate, so that an open page never uses up what a message needs.
+        console_gate = Gate(settings, agent, resolver, limits=options.limits)
+        for route in reading_routes(has_resolver=resolver is not None):
+            routes.append(_served_by(route, _Gated([console_gate], Destination(route.endpoint)), origins))
+    if options.ui and settings.server.ui and not settings.server.ui_dir:
+        routes += console_routes()  # They hold no data, and the page must load before it can ask for a login.
+    return routes
+
+
+def spanning_routes(
+    agents: Sequence[tuple[Settings, Callable[[], AgentState | None]]], resolver: Resolver | None
+) -> list[Route]:
+    """The operator's routes, for several agents at once."""
+    gates = [Gate(each, running, resolver, limits=True) for each, running in agents if each.server.operators]
+    span = Span(agents, has_resolver=resolver is not None)
+    return [
+        _served_by(route, _Gated(gates, Destination(route.endpoint), span), origins=())
+        for route in (_operator_routes() if gates else ())
+    ]
+
+
+def _plain_routes(settings: Settings, options: RouteOptions, card_name: str) -> list[Route]:
+    """Those that share the agent's gate, and pass its refusals on as they are."""
     routes = [
-        Route(AGENT_CARD_WELL_KNOWN_PATH, _card, name=card_name),
-        *protocol_routes(),
+        Route(AGENT_CARD_WELL_KNOWN_PATH, card, name=card_name),
+        *a2a_routes(),
         *approval_routes(),
         Route("/tasks/{id}/files/{file}", download),
         Route("/callbacks/{call}/{token}", callback, methods=["POST"]),
@@ -77,99 +106,30 @@ def agent_routes(
     if settings.server.operators:
         routes += _operator_routes()
     if options.monitor:
-        routes.append(Route("/_monitor", _monitor))
+        routes.append(Route("/_monitor", monitor))
     if options.push:
-        routes.append(Route("/a2a/push/{task_id}", _push, methods=["POST"]))
-    if options.ui and (settings.server.ui or settings.server.ui_dir):
+        routes.append(Route("/a2a/push/{task_id}", push, methods=["POST"]))
+    if options.ui and settings.server.ui_dir:
         routes += console_routes(settings.server.ui_dir)
-    gate = Gate(settings, agent, resolver, limits=options.limits)
-    origins = settings.server.cors_origins if options.cors else ()
-
-    def guarded(route: Route, error: ErrorForm = _plain_error) -> Route:
-        app: ASGIApp = _Gated(gate, route.endpoint, error, is_callback=route.endpoint is callback)
-        methods = [*(route.methods or ())]
-        if origins:
-            methods.append("OPTIONS")
-            app = CORSMiddleware(
-                app,
-                origins,
-                ["GET", "POST", "DELETE"],
-                allow_headers=["*"],
-                expose_headers=["Retry-After", "ETag", "Mcp-Session-Id", "X-Conversation-Id"],
-            )
-        return Route(route.path, app, methods=methods, name=route.name)
-
-    others = [guarded(route, each.error) for each in protocols_of(settings) for route in each.routes]
-    return [*map(guarded, routes), *others]
+    return routes
 
 
-@dataclass(frozen=True)
-class _Spanning:
-    """An ASGI app. The request passes the gate of any one agent that runs, for its limits."""
-
-    gates: Sequence[tuple[Gate, Callable[[], AgentState | None]]]
-    span: Span
-    endpoint: Endpoint
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gate = next((gate for gate, running in self.gates if running()), self.gates[0][0])
-        scope = {**scope, SPAN: self.span}
-        await gate.serve(self.endpoint, _plain_error, scope, receive, send, is_callback=False)
-
-
-def spanning_routes(
-    agents: Sequence[tuple[Settings, Callable[[], AgentState | None]]], resolver: Resolver | None
-) -> list[Route]:
-    """The operator's routes, for several agents at once."""
-    gates = [
-        (Gate(s, running, resolver, limits=True), running) for s, running in agents if s.server.operators
-    ]
-    span = Span(agents, has_resolver=resolver is not None)
-    return [
-        Route(route.path, _Spanning(gates, span, route.endpoint), methods=route.methods, name=route.name)
-        for route in (_operator_routes() if gates else ())
-    ]
+def _served_by(route: Route, app: ASGIApp, origins: Sequence[str]) -> Route:
+    """`route` with `app` in place of its endpoint, and open to pages of those origins."""
+    methods = [*(route.methods or ())]
+    if origins:
+        methods.append("OPTIONS")
+        app = CORSMiddleware(
+            app,
+            origins,
+            ["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "ETag", "Mcp-Session-Id", "X-Conversation-Id"],
+        )
+    return Route(route.path, app, methods=methods, name=route.name)
 
 
 def _operator_routes() -> list[Route]:
     from tiny_harness.web.operator.routes import routes
 
     return routes()
-
-
-def _plain_error(refusal: Refusal) -> Response:
-    return refusal.response
-
-
-def _agent(request: Request) -> AgentState:
-    return request.scope[CONTEXT].agent
-
-
-async def _card(request: Request) -> Response:
-    agent = _agent(request)
-    (route,) = create_agent_card_routes(agent.card, cache_control="max-age=300")
-    response = await route.endpoint(request)
-    response.headers["Last-Modified"] = formatdate(agent.started_at, usegmt=True)
-    return response
-
-
-async def _monitor(request: Request) -> Response:
-    agent = _agent(request)
-    beat = await agent.store.upkeep.last_beat()
-    return JSONResponse(
-        {
-            "agent": agent.settings.agent.id,
-            "tasks": await agent.store.queries.counts(),
-            "last_heartbeat": beat and datetime.fromtimestamp(beat, UTC).isoformat(),
-        }
-    )
-
-
-async def _push(request: Request) -> Response:
-    """A push only wakes the delegation, which then asks the peer itself. So the body is never read."""
-    token = request.headers.get(wire.PUSH_TOKEN_HEADER, "")
-    try:
-        await _agent(request).tasks.take_push(request.path_params["task_id"], token)
-    except UnknownTask:
-        raise Refusal(401, "The push token is not valid.") from None
-    return Response(status_code=204)

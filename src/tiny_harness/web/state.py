@@ -38,6 +38,8 @@ class RequestContext:
     count_user: Callable[[Participant | None], None]
     """Counts a trusted agent's new task against the rate of its user. Raises Refusal."""
     uploads: Uploads
+    has_bad_token: bool
+    """It has an Authorization header, and the resolver took it for nobody's."""
     refusal: Refusal | None = None
     """The gate answers with this in place of the SDK's error, which could not be a 429."""
 

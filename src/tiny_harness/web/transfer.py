@@ -27,8 +27,9 @@ _CLOSE = {"Connection": "close"}
 class Body:
     """A request's body. It is read when it is first wanted, so that a refusal need not wait for it."""
 
-    def __init__(self, request: Request, max_bytes: float) -> None:
-        self._request, self._max_bytes = request, max_bytes
+    def __init__(self, request: Request, max_bytes: float, note: str = "") -> None:
+        """`note` is added to the refusal of one that is too large."""
+        self._request, self._max_bytes, self._note = request, max_bytes, note
         self._content: bytes | None = None
         self._is_begun, self._size = False, 0
         declared = request.headers.get("content-length", "")
@@ -82,7 +83,7 @@ class Body:
 
     def _check(self, size: int) -> None:
         if size > self._max_bytes:
-            message = f"The request is over the limit of {self._max_bytes} bytes. Send less."
+            message = f"The request is over the limit of {self._max_bytes} bytes. Send less.{self._note}"
             raise Refusal(413, message, headers=_CLOSE)
 
 

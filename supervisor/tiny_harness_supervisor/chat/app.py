@@ -14,11 +14,13 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Button, Footer, Input, Static
 
+from tiny_harness import wire
 from tiny_harness.errors import HarnessError
 from tiny_harness.task.files import File
-from tiny_harness.task.requests import Response
-from tiny_harness_supervisor.chat.client import Listed, RemoteAgent, new_message
+from tiny_harness.task.requests import NO_REQUEST, Request, Response
+from tiny_harness_supervisor.chat.client import Listed, RemoteAgent, is_ours, new_message
 from tiny_harness_supervisor.chat.files import make_folder, read_file
+from tiny_harness_supervisor.chat.replies import NotSent, Replies
 from tiny_harness_supervisor.chat.turn import ChatTurn
 from tiny_harness_supervisor.chat.widgets import Choice, Choices, PathPrompt, Picker, TurnView, plain
 from tiny_harness_supervisor.cli.terminal import printable
@@ -51,6 +53,7 @@ class ChatApp(App[None]):
         self._agent: RemoteAgent | None = None
         self._views: dict[ChatTurn, TurnView] = {}
         self._unconfirmed = False
+        self._replies = Replies()
         self._attached: list[File] = []
         self._heading, self._choices = Static(id="heading"), Choices()
         self._turns = VerticalScroll(id="turns", can_focus=False)
@@ -66,6 +69,10 @@ class ChatApp(App[None]):
     def _current(self) -> ChatTurn | None:
         """The task that the next message goes to, if one is still open."""
         return next((turn for turn in reversed(self._views) if turn.task.id and not turn.ended), None)
+
+    @property
+    def _request(self) -> Request | None:
+        return turn.request if (turn := self._current) else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if isinstance(self.screen, Picker | PathPrompt):
@@ -104,7 +111,7 @@ class ChatApp(App[None]):
             if (index := await self.push_screen_wait(Picker("Conversations", rows))) is not None:
                 await self._open(await agent.conversation(list(conversations)[index]))
                 if turn := self._current:
-                    self._start(lambda: agent.follow(turn, self._show), turn)
+                    self._start(lambda: agent.keep_current(turn, self._show), turn)
 
         if agent := self._agent:
             self._start(lambda: resume(agent))
@@ -141,17 +148,36 @@ class ChatApp(App[None]):
     def action_scroll_chat(self, pages: int) -> None:
         (self._turns.scroll_page_down if pages > 0 else self._turns.scroll_page_up)(animate=False)
 
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._input:
+            self._replies.note_draft(event.value)
+
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        if (text := event.value.strip()) or self._attached:
-            turn = None if _COMMAND.match(text) else self._current
-            # A reply names the request that is showing, so it cannot count for one that has replaced it.
-            request = turn and turn.request
-            self._send(Response(text, request_id=request.request_id) if request else text, turn, typed=text)
+        text = event.value.strip()
+        if _COMMAND.match(text) and not self._request:
+            self._send(text, None, typed=text)
+        elif text or self._attached:
+            self._reply(lambda: self._replies.typed(text))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        if isinstance(event.button, Choice):
-            self._send(event.button.response, self._current)
+        if isinstance(button := event.button, Choice):
+            self._reply(lambda: self._replies.pressed(button.response, self._input.value.strip()))
             self._input.focus()
+
+    def _reply(self, read: Callable[[], str | Response]) -> None:
+        typed = self._input.value.strip()
+        if (turn := self._current) and turn.request and self._views[turn].reveal_request(self._turns):
+            self._replies.begin_reading()
+        try:
+            reply = read()
+        except NotSent as refusal:
+            self.clear_notifications()  # Stacked, they would cover the request.
+            self.notify(str(refusal), severity="warning", timeout=15)
+            if refusal.was_yes:
+                self._input.value = ""  # Or a second Enter would approve.
+        else:
+            is_option = isinstance(reply, Response) and reply.approved is None and reply.text != typed
+            self._send(reply, self._current, typed="" if is_option else typed)
 
     def _send(self, content: str | Response, open_turn: ChatTurn | None, typed: str = "") -> None:
         """What was typed stays in the input until the agent has accepted it."""
@@ -161,6 +187,8 @@ class ChatApp(App[None]):
         context_id = next((earlier.task.context_id for earlier in self._views), "")
         files = self._attached if isinstance(content, str) or content.approved is None else []
         message = new_message(content, context_id=context_id, task_id=turn.task.id, files=files)
+        if open_turn and content and isinstance(content, str) and is_ours(agent.card):
+            message.parts.append(wire.data_part(NO_REQUEST))
         self._unconfirmed, accepted = True, False
 
         async def on_change(turn: ChatTurn) -> None:
@@ -180,10 +208,11 @@ class ChatApp(App[None]):
                 await agent.send(message, turn, on_change)
             except HarnessError:
                 if turn.task.id and not accepted:  # This send has replaced the stream that followed the task.
-                    self._start(lambda: agent.follow(turn, self._show), turn)
+                    self._start(lambda: agent.keep_current(turn, self._show), turn)
                 raise
             finally:
                 self._unconfirmed &= accepted
+            await agent.keep_current(turn, self._show)
 
         self._start(send, turn)
 
@@ -191,7 +220,9 @@ class ChatApp(App[None]):
         for worker in self.workers:
             if worker.group.startswith("turn"):
                 worker.cancel()
+        self._input.value = ""
         self._views.clear()
+        self._replies = Replies()
         self._show_attached([])
         await self._turns.remove_children()
         await self._choices.show(None)
@@ -206,7 +237,8 @@ class ChatApp(App[None]):
             await self._turns.mount(self._views[turn])
         await self._views[turn].show()
         current = self._current
-        await self._choices.show(current and current.request)
+        self._replies.show(self._request)
+        await self._choices.show(self._request)
         hint = "Reply, or press Tab to choose" if self._choices.children else "Reply"
         self._input.placeholder = hint if current and current.needs_reply else "Message"
         self.refresh_bindings()

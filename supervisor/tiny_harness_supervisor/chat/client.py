@@ -28,6 +28,7 @@ from tiny_harness_supervisor.chat.turn import ChatTurn
 
 PATIENCE_SECONDS = 120
 _RETRY_SECONDS = 0.5
+_ASKING_SECONDS = 2
 # A stream is pinged every 15 s, so one that is silent for a minute is dead.
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):([ -~]*)", re.ASCII)
@@ -53,9 +54,9 @@ class _Listing(BaseModel):
 
 def http_client(participant: str | None, headers: Sequence[str]) -> httpx.AsyncClient:
     participant = participant or getpass.getuser()
-    if not (participant.isascii() and participant.isprintable()):
-        raise ConfigError(f"The participant id {participant!r} is not ASCII. Name one with --participant.")
-    sent = httpx.Headers({wire.PARTICIPANT_HEADER: participant.strip()})
+    if not participant.isprintable():
+        raise ConfigError(f"The participant id {participant!r} is unprintable. Name one with --participant.")
+    sent = httpx.Headers({wire.PARTICIPANT_HEADER: participant.strip()}, encoding="utf-8")
     for header in headers:
         if not (match := _HEADER.fullmatch(header)):  # Not quoted in the error: it may hold a secret.
             raise ConfigError('--header must be ASCII of the form "Name: value".')
@@ -99,6 +100,10 @@ def new_message(
     )
 
 
+def is_ours(card: a2a.AgentCard) -> bool:
+    return any(extension.uri == wire.TASK_EXTENSION for extension in card.capabilities.extensions)
+
+
 class RemoteAgent:
     """Any A2A agent. Its methods raise HarnessError with one line that is fit to show."""
 
@@ -113,7 +118,7 @@ class RemoteAgent:
     async def at(cls, http: httpx.AsyncClient, url: str) -> "RemoteAgent":
         with _explained(url):
             card = await A2ACardResolver(http, url).get_agent_card()
-        if any(extension.uri == wire.TASK_EXTENSION for extension in card.capabilities.extensions):
+        if is_ours(card):
             # Ours answer beside their card. The public URL in it may be out of reach, as through a tunnel.
             for interface in card.supported_interfaces:
                 interface.url = f"{url}/" if interface.protocol_binding == "JSONRPC" else url
@@ -155,6 +160,18 @@ class RemoteAgent:
                     raise HarnessError(f"{error} Task {turn.task.id} goes on when it is back.") from None
             if turn.running:
                 await anyio.sleep(_RETRY_SECONDS)
+
+    async def keep_current(self, turn: ChatTurn, on_change: OnChange) -> None:
+        """Follow it to its end. While it asks, it may be answered elsewhere, or its request may expire."""
+        await self.follow(turn, on_change)
+        while turn.needs_reply and is_ours(self.card):
+            await anyio.sleep(_ASKING_SECONDS)
+            with suppress(Unavailable), _explained(self.url):
+                task = await self._client.get_task(a2a.GetTaskRequest(id=turn.task.id))
+                if task != turn.task:
+                    turn.apply(a2a.StreamResponse(task=task))
+                    await on_change(turn)
+            await self.follow(turn, on_change)
 
     async def cancel(self, turn: ChatTurn) -> None:
         with _explained(self.url):
@@ -210,6 +227,6 @@ def _explained(url: str) -> Generator[None]:
         with explained(url):
             yield
     except PeerError as error:
-        login = ' Pass credentials, as with --header "Authorization: Bearer TOKEN".'
+        login = ' Pass credentials, as with --header "Authorization: Bearer $TOKEN".'
         text = f"{error}.{login if error.status in (401, 403) else ''}"
         raise (Unavailable if error.transient else HarnessError)(text) from None

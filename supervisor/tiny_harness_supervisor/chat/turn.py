@@ -11,6 +11,7 @@ from tiny_harness.task.details import TASK_KEY
 from tiny_harness.task.timeline import TimelineEntry
 
 _OUTCOMES = {"ok": "done", "error": "failed", "denied": "denied", "unknown": "OUTCOME UNKNOWN"}
+_CAUSES = {"not_run": "did not run", "stopped": "stopped"}
 
 
 class ChatTurn(RemoteTask):
@@ -77,6 +78,8 @@ def describe(step: TimelineEntry) -> str:
         return name
     if step.outcome == "unknown":
         return f"{name}: {_OUTCOMES[step.outcome]}, it may have taken effect"
+    if step.cause:
+        return f"{name}: {_CAUSES[step.cause]}"
     return f"{name}: {_OUTCOMES[step.outcome]} ({(step.ended_at or step.started_at) - step.started_at:.1f} s)"
 
 

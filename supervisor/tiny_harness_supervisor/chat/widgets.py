@@ -10,6 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalScroll, VerticalGroup
 from textual.screen import ModalScreen
+from textual.widget import Widget
 from textual.widgets import Button, Footer, Input, Markdown, OptionList, Static
 
 from tiny_harness import wire
@@ -38,6 +39,7 @@ class TurnView(VerticalGroup):
         self.turn = turn
         self._asked, self._steps = Static(classes="said"), Static()
         self._exchange, self._files, self._status = Static(), Static(), Static()
+        self._start_shown_of: Request | None = None
         self._answer = Markdown(parser_factory=lambda: MarkdownIt("gfm-like", {"html": False}))
 
     def compose(self) -> ComposeResult:
@@ -48,7 +50,10 @@ class TurnView(VerticalGroup):
         first, *later = turn.task.history or [a2a.Message()]
         steps = [
             Text.assemble(
-                "  " * depth, _MARKS[step.outcome], " ", plain(describe(step), _style(step.outcome))
+                "  " * depth,
+                _MARKS["denied" if step.cause else step.outcome],
+                " ",
+                plain(describe(step), _style(step.outcome)),
             )
             for depth, step in turn.steps
         ]
@@ -56,7 +61,7 @@ class TurnView(VerticalGroup):
             plain(f"> {words_of(message)}", "bold") if by_user else plain(words_of(message), "dim")
             for message in later
             if (by_user := message.role == a2a.Role.ROLE_USER)
-            or (wire.find_data(wire.REQUEST, message.parts) and message != turn.task.status.message)
+            or not (message == turn.task.status.message or _is_wait(message))
         ]
         _fill(self._asked, [plain(words_of(first))])
         _fill(self._steps, steps)
@@ -74,6 +79,21 @@ class TurnView(VerticalGroup):
         elif answer != shown:
             await self._answer.append(answer[len(shown) :])
 
+    def reveal_request(self, pane: Widget) -> bool:
+        """Scroll to it, and say so, unless it is in view. Of a tall one, show the start and then the end."""
+        place, window = self._status.region, pane.region
+        is_tall = place.height > window.height
+        above, below = window.y - place.y, place.bottom - window.bottom
+        needs_start = self._start_shown_of != self.turn.request if is_tall else above > 0
+        self._start_shown_of = self.turn.request
+        if needs_start or place.bottom <= window.y:
+            pane.scroll_relative(y=-above, animate=False)
+        elif below > 0:
+            pane.scroll_relative(y=below, animate=False)
+        else:
+            return False
+        return True
+
     def _status_text(self) -> str:
         turn = self.turn
         if turn.running:
@@ -81,6 +101,10 @@ class TurnView(VerticalGroup):
         if turn.state == "COMPLETED":
             return ""
         return turn.status_text or turn.state.replace("_", " ").capitalize()
+
+
+def _is_wait(message: a2a.Message) -> bool:
+    return wire.find_data(wire.WAITING, message.parts, "type") is not None
 
 
 def _style(outcome: str | None) -> str:

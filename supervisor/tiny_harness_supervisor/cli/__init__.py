@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from cyclopts import App, Group, Parameter
 
-from tiny_harness.errors import ConfigError, HarnessError, root_cause
+from tiny_harness.errors import HarnessError, exit_code, root_cause
 from tiny_harness.telemetry.redaction import redact
 from tiny_harness_supervisor.cli import (
     approvals,
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             print(printable(redact(str(cause))), file=sys.stderr)
         else:
             raise
-        code = 2 if isinstance(cause, ConfigError) else 1
+        code = exit_code(cause)
     sys.exit(code or 0)
 
 

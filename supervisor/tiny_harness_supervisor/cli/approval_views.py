@@ -35,11 +35,13 @@ def _approval(approval: Approval) -> str:
     fields = {
         "WARNING": approval.warning,
         "Call": _call(approval.tool, approval.arguments),
+        "Files": ", ".join(file.name for file in approval.files),
         "User": approval.user or "anonymous",
         "Agent": approval.agent,
         "Task": approval.task_id,
         "Approvers": "the user" if approval.by is None else ", ".join(approval.by) or "nobody",
         "Editable": ", ".join(approval.editable),
+        "Only lower": ", ".join(approval.only_lower),
         "Asked": _time(approval.asked_at),
         "Expires": approval.expires_at and _time(approval.expires_at),
     }

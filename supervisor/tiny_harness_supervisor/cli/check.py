@@ -30,15 +30,17 @@ async def check(
     """
     import anyio
 
-    from tiny_harness.telemetry.redaction import add_secrets
+    from tiny_harness.config.files import bases_among
+    from tiny_harness.telemetry.redaction import redact
     from tiny_harness_supervisor.access import access_warnings
-    from tiny_harness_supervisor.plan import load_files
+    from tiny_harness_supervisor.bases import sharing_warnings
+    from tiny_harness_supervisor.plan import load_files, toml_files
 
     if participant is not None:
         flags.resolver(participant)
     overrides = flags.overrides(model=model, model_url=model_url)
-    agents = load_files(files, overrides, base_url=flags.checked_url("--base-url", base_url))
-    add_secrets(secret for settings in agents for secret in settings.secrets())
+    paths = toml_files(files)
+    agents = load_files(paths, overrides, base_url=flags.checked_url("--base-url", base_url))
     problems = {settings.label: list[str]() for settings in agents}
     tools: dict[str, list[Tool]] = {settings.label: [] for settings in agents}
     warnings, logger = _Warnings(), logging.getLogger("tiny_harness")
@@ -54,14 +56,19 @@ async def check(
         warnings.by_agent[settings.agent.id] += access_warnings(
             settings, tools[settings.label], agents, has_resolver=participant is not None
         )
+        warnings.by_agent[settings.agent.id] += sharing_warnings(settings)
         for warning in warnings.by_agent[settings.agent.id]:
-            print(printable(f"{settings.label}: warning: {warning.removeprefix(f'{settings.label}: ')}"))
+            text = redact(warning.removeprefix(f"{settings.label}: "))
+            print(printable(f"{settings.label}: warning: {text}"))
     if any(problems.values()):
-        raise ConfigError(*(problem for found in problems.values() for problem in found))
+        raise ConfigError(*dict.fromkeys(problem for found in problems.values() for problem in found))
     for settings in agents:
         count = len(warnings.by_agent[settings.agent.id])
         but = f", with {count} warning{'s' * (count > 1)}" if count else ""
         print(printable(f"{settings.label}: ok ({settings.agent.id}){but}"))
+    for base, (first, *others) in bases_among(paths).items():
+        more = f" and {len(others)} more" if others else ""
+        print(printable(f"{base}: not an agent, but the base of {first}{more}"))
 
 
 class _Warnings(logging.Handler):
@@ -96,6 +103,8 @@ async def _try_parts(settings: "Settings", tools: list["Tool"], problems: list[s
         except Exception as error:
             if not isinstance(cause := root_cause(error), HarnessError):
                 raise
-            label = f"{settings.label}: "
+            labels = tuple(
+                f"{layer.label}{end}" for layer in settings.layers.layers for end in (": ", " with ")
+            )
             lines = cause.problems if isinstance(cause, ConfigError) else [str(cause)]
-            problems += [label + line.removeprefix(label) for line in lines]
+            problems += [line if line.startswith(labels) else f"{settings.label}: {line}" for line in lines]

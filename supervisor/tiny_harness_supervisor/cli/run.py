@@ -2,20 +2,31 @@
 
 import gc
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+
+from cyclopts import Parameter
 
 from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.cli import flags
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    bind: flags.Bind = None
+    base_url: flags.BaseUrl = None
+    state_dir: flags.StateDir = None
+    model: flags.Model = None
+    model_url: flags.ModelUrl = None
+
+
+_NO_FLAGS = Setup()
+
+
 def supervise(
     *files: flags.Files,
-    bind: flags.Bind = None,
-    base_url: flags.BaseUrl = None,
-    state_dir: flags.StateDir = None,
-    model: flags.Model = None,
-    model_url: flags.ModelUrl = None,
+    setup: Setup = _NO_FLAGS,
     participant: flags.Participant = None,
     no_worker: bool = False,
     no_ui: bool = False,
@@ -37,19 +48,14 @@ def supervise(
     no_ui
         Do not serve the web console.
     """
-    overrides = flags.overrides(state_dir, bind, model, model_url)
-    return _run(files, overrides, base_url, participant, log_format, worker=not no_worker, ui=not no_ui)
+    return _run(files, setup, participant, log_format, worker=not no_worker, ui=not no_ui)
 
 
 def serve(
     *,
     config: Path,
     with_worker: bool = False,
-    bind: flags.Bind = None,
-    base_url: flags.BaseUrl = None,
-    state_dir: flags.StateDir = None,
-    model: flags.Model = None,
-    model_url: flags.ModelUrl = None,
+    setup: Setup = _NO_FLAGS,
     participant: flags.Participant = None,
     log_format: flags.LogFormat = None,
 ) -> int:
@@ -66,18 +72,13 @@ def serve(
     with_worker
         Run the worker too. With an embedded Temporal server it always runs.
     """
-    overrides = flags.overrides(state_dir, bind, model, model_url)
-    return _run((config,), overrides, base_url, participant, log_format, worker=with_worker, at_root=True)
+    return _run((config,), setup, participant, log_format, worker=with_worker, at_root=True)
 
 
 def worker(
     *files: flags.Files,
     config: Path | None = None,
-    bind: flags.Bind = None,
-    base_url: flags.BaseUrl = None,
-    state_dir: flags.StateDir = None,
-    model: flags.Model = None,
-    model_url: flags.ModelUrl = None,
+    setup: Setup = _NO_FLAGS,
     log_format: flags.LogFormat = None,
 ) -> int:
     """Run agents' workers, with no HTTP server.
@@ -99,29 +100,28 @@ def worker(
         raise ConfigError(
             "worker takes either FILE arguments, as supervise does, or --config, as serve does."
         )
-    overrides = flags.overrides(state_dir, bind, model, model_url)
     paths = (config,) if config else files
-    return _run(paths, overrides, base_url, None, log_format, http=False, at_root=bool(config))
+    return _run(paths, setup, None, log_format, http=False, at_root=bool(config))
 
 
 def _run(
     paths: tuple[Path, ...],
-    overrides: dict[str, object],
-    base_url: str | None,
+    setup: Setup,
     participant: str | None,
-    log_format: Literal["json", "text"] | None,
+    log_format: flags.LogFormat,
     *,
     http: bool = True,
     worker: bool = True,
     ui: bool = False,
     at_root: bool = False,
 ) -> int:
+    overrides = flags.overrides(setup.state_dir, setup.bind, setup.model, setup.model_url)
     gc.disable()  # Start-up makes many objects and little garbage. The service turns it on again.
     from tiny_harness_supervisor.plan import Plan
 
     if at_root and paths[0].is_dir():
         raise ConfigError(f"--config takes one file, and {paths[0]} is a folder. For a folder use supervise.")
-    base_url = flags.checked_url("--base-url", base_url)
+    base_url = flags.checked_url("--base-url", setup.base_url)
     resolver = flags.resolver(participant) if participant is not None else None
     plan = Plan(paths, overrides, base_url, at_root, worker, ui, resolver, log_format)
     files = plan.load()

@@ -4,6 +4,7 @@ import asyncio
 import shlex
 import sys
 import termios
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -149,11 +150,13 @@ def _read(text: str) -> str:
 def _prompt(turn: "ChatTurn") -> "str | Response | None":
     """The reply typed at the terminal. None if there is no terminal, or at the end of input."""
     from tiny_harness.task.requests import read_words
+    from tiny_harness_supervisor.chat.replies import READING_SECONDS
 
     request = turn.request
     approval = request and request.type == "approval"
     while sys.stdin.isatty() and sys.stderr.isatty():
-        if approval:  # What was typed before it showed was not meant for it.
+        if approval:  # What is typed before it can have been read was not meant for it.
+            time.sleep(READING_SECONDS)
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
         print("Approve? [yes/no] " if approval else "> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
@@ -162,4 +165,6 @@ def _prompt(turn: "ChatTurn") -> "str | Response | None":
         # The reply names its request, so it cannot count for another one that has replaced it meanwhile.
         if line.strip() and (reply := read_words(request, line) if request else line.strip()):
             return reply
+        if approval and line.strip():
+            print('Nothing was sent. Answer "yes", or "no" and then your reason.', file=sys.stderr)
     return None

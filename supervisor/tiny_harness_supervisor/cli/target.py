@@ -34,11 +34,6 @@ class Target:
             raise self._say_which(agents)
         return next(each for each in agents if self.agent in (None, each.agent.id))
 
-    def stored_agents(self) -> list["Settings"]:
-        """Without --agent, all that have a store. If none has, the command says so when it opens one."""
-        chosen = [each for each in self._agents() if self.agent in (None, each.agent.id)]
-        return [each for each in chosen if each.store.url_env or each.sqlite_path.exists()] or chosen[:1]
-
     def _agents(self) -> list["Settings"]:
         from tiny_harness.telemetry.redaction import add_secrets
         from tiny_harness_supervisor.plan import load_for_operator

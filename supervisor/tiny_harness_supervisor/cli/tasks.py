@@ -60,12 +60,12 @@ async def list_(
     """
     from tiny_harness.operations.find import find_tasks
     from tiny_harness.store.search import Wanted
-    from tiny_harness.task.states import State
+    from tiny_harness.task.states import State, state_value
     from tiny_harness_supervisor.cli.tables import print_task_table
 
     wanted = Wanted(
         None if user is None else flags.checked_id("--user", user),
-        state and State(state.upper().replace("-", "_")),
+        state and State(state_value(state)),
         outcome,
         waiting,
         flags.seconds("--since", since),

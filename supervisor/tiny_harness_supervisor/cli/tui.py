@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from tiny_harness.errors import ConfigError
+from tiny_harness.private_folder import make_private_folder
 from tiny_harness_supervisor.cli import flags
 from tiny_harness_supervisor.cli.send import Headers, Participant
 
@@ -57,7 +58,7 @@ async def _run_agent(stack: AsyncExitStack, config: Path, state_dir: Path | None
     settings = Settings.load(config, overrides=flags.overrides(state_dir))
     log_path = settings.state_dir / f"{settings.agent.id}.log"
     try:
-        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(settings.state_dir)
         observe(settings, stack.enter_context(log_path.open("a", encoding="utf-8")))
     except OSError as error:
         raise ConfigError(f"Cannot write {log_path}: {error.strerror}. Choose another --state-dir.") from None

@@ -4,7 +4,7 @@ import threading
 import anyio
 import pytest
 
-from tests.support.providers import Fail, Say, fake_provider
+from tests.support.providers import APIS, Fail, Say, fake_provider
 from tests.support.waiting import eventually
 from tiny_harness import ModelError, ModelRequest, Reply, Settings, ToolCall, UserMessage
 from tiny_harness.agent.models import open_models
@@ -95,6 +95,18 @@ async def test_opaque_data_goes_back_only_to_the_model_and_server_that_wrote_it(
 
     assert [readers(model.source("")) for model in models] == [[2, 0, 0], [0, 2, 0], [0, 0, 2]]
     assert readers(None) == [2, 0, 0]
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_fallback_at_another_server_is_never_sent_a_default_key(start, monkeypatch, api):
+    for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(variable, "the-default-key")
+    with fake_provider(Fail(503, "Down.")) as first, fake_provider("Hello.") as other:
+        agent = await start(**first.section(api), fallback=[other.section(api)])
+        assert (await agent.send("Hi.")).text == "Hello."
+
+    assert first.requests[0].key == "the-default-key"
+    assert "the-default-key" not in str(other.requests[0].headers)
 
 
 async def test_the_choices_of_model_and_effort_stay_with_the_first_model(start):

@@ -9,7 +9,7 @@ from tests.support.files import PHOTO, REPORT, encoded
 from tests.support.providers import Fail
 from tiny_harness import File, ModelError, Reply, ToolCall, ToolResult, UserMessage
 from tiny_harness.task.files import Attachment
-from tiny_harness.task.progress import WRONG_SHAPE
+from tiny_harness.task.notes import WRONG_SHAPE
 
 PDF = File("policy.pdf", b"%PDF-1.7")
 PHOTO_URL, PDF_URL = f"data:image/jpeg;base64,{encoded(PHOTO)}", f"data:application/pdf;base64,{encoded(PDF)}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from pydantic_ai import messages as ai
+from pydantic_ai._version_check import version_check_enabled
 
 from tests.agent.models.talking import HELLO, LOOKUP, STORED, with_results
 from tests.support.clouds import AWS_SECRET, BEDROCK, GEMINI, SIGNATURE, fake_cloud
@@ -49,6 +50,14 @@ async def asking(name, **settings):
             return STORED.validate_json(STORED.dump_json(reply))
 
         yield ask
+
+
+async def test_the_librarys_version_check_is_turned_off(cloud, monkeypatch):
+    for variable in ("PYDANTIC_AI_NO_VERSION_CHECK", "DO_NOT_TRACK"):
+        monkeypatch.delenv(variable, raising=False)
+    assert version_check_enabled()
+    async with asking(GEMINI):
+        assert not version_check_enabled()
 
 
 @each_cloud

@@ -13,10 +13,12 @@ import pytest
 from anyio.abc import SocketAttribute
 
 from tests.agent.models.talking import HELLO, LOOKUP, each_api, end, fragment, talking, with_results
+from tests.support.clock import skip_timeouts
 from tests.support.providers import APIS, Events, Fail, Say, chunk, fake_provider
+from tests.support.waiting import eventually
 from tiny_harness.agent.models import open_model
 from tiny_harness.agent.models.protocol import ContextTooLong, ModelError, ModelRequest
-from tiny_harness.concurrency import racing
+from tiny_harness.concurrency import owning, racing
 from tiny_harness.config.settings import Settings
 from tiny_harness.errors import ConfigError
 from tiny_harness.task.transcript import Reply, ToolCall, ToolResult, Usage, UserMessage
@@ -230,11 +232,20 @@ async def test_a_compatible_server_gets_its_own_reasoning_and_call_ids_back():
 @each_api
 @pytest.mark.parametrize("breaks", ["end", "drop", "error", "hang"])
 async def test_a_stream_that_breaks_off_can_be_retried(api, breaks):
-    timeout = 0.3 if breaks == "hang" else 30
-    async with talking(api, Say("Your refund is on its way", breaks=breaks), timeout=timeout) as (_, ask):
+    said = []
+
+    async def let_the_silence_pass():
+        await eventually(lambda: said)
+        while breaks == "hang":
+            skip_timeouts(30)
+            await anyio.sleep(0.05)
+
+    turn = Say("Your refund is on its way", breaks=breaks)
+    async with talking(api, turn, timeout=30) as (_, ask), owning() as group:
+        group.start_soon(let_the_silence_pass)
         with pytest.raises(ModelError) as caught:
-            await ask()
-    assert caught.value.retryable
+            await ask(emit=said.append)
+    assert said and caught.value.retryable
 
 
 async def test_an_answer_that_keeps_streaming_may_outlast_the_timeout():

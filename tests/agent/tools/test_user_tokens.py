@@ -22,10 +22,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import Field
 
+from tests.support.clock import skip_timeouts
 from tests.support.plain_mcp_server import answer
 from tests.support.providers import serving
 from tests.support.tools import use_tool
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, reaches
 from tiny_harness import (
     ConfigError,
     HarnessError,
@@ -293,7 +294,7 @@ FAILURES = {
 @pytest.mark.parametrize(("function", "cause"), FAILURES.values(), ids=FAILURES)
 async def test_without_a_token_nothing_is_sent(start, vault, plain, leaks, caplog, function, cause):
     vault.token, model = function, calling("refund")
-    agent = await start(model, mcp=crm(plain.url), tools={"timeout": 0.3})
+    agent = await start(model, mcp=crm(plain.url), tools={"timeout": 0.3 if function is hanging else 30})
     reply = await agent.send("Go.")
     assert outcome(reply) == "error" and "did not run" in reply.text
     assert cause in (reply.text if cause.endswith(".") else caplog.text)
@@ -347,13 +348,14 @@ async def test_a_broken_stream_is_resumed_with_the_calls_token(start, vault, pla
 @pytest.mark.parametrize("canceled", [False, True], ids=["timed out", "canceled"])
 async def test_a_call_that_gets_no_answer_closes_its_session(start, vault, plain, canceled):
     plain.on["tools/call"] = lambda http: http.rfile.read(1)  # It returns when the client hangs up.
-    agent = await start(calling("refund"), mcp=crm(plain.url, timeout=30 if canceled else 0.3))
-    task = await agent.send("Go.", wait=not canceled)
+    agent = await start(calling("refund"), mcp=crm(plain.url, timeout=20))
+    task = await agent.send("Go.", wait=False)
     await eventually(lambda: plain.tokens("tools/call"))
     if canceled:
         await agent.cancel(task.id)
     else:
-        assert outcome(task) == "unknown"
+        skip_timeouts(20)
+        assert outcome(await reaches(agent, task.id, "COMPLETED")) == "unknown"
     await eventually(lambda: token_of("alice") in plain.tokens("DELETE"))
     assert plain.tokens("tools/call") == [token_of("alice")] and plain.tokens("tools/list") == [LISTER]
 

@@ -1,9 +1,11 @@
 """The terminal chat, driven by Textual's pilot against real agents."""
 
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import anyio
 import httpx
+import pytest
 from textual.widgets import Input
 
 from tests.support.desk import write_agent
@@ -13,6 +15,7 @@ from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 from tiny_harness import File
 from tiny_harness.testing import ScriptedModel, call, running_agent
+from tiny_harness_supervisor.chat import replies
 from tiny_harness_supervisor.chat.app import ChatApp
 from tiny_harness_supervisor.chat.client import Listed, discover, http_client
 
@@ -24,6 +27,11 @@ class Chat:
     @property
     def screen(self):
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def request(self):
+        """The one that a reply would now be for."""
+        return self.app._replies._showing
 
     async def shows(self, *texts, without=None):
         try:
@@ -79,7 +87,7 @@ async def test_calls_and_the_answer_show_as_they_happen_and_text_is_never_markup
         await chat.shows("<b>full</b>, today.", without="Cancel task")
 
 
-async def test_questions_and_approvals_are_answered_by_keyboard(base_settings):
+async def test_questions_and_approvals_are_answered_by_keyboard(base_settings, read):
     question = call("ask_participant", question="Which currency?", options=["[CAD]", "EUR"])
     model = ScriptedModel(question, call("refund", amount=5), call("refund", amount=6), outcome)
     settings = {**base_settings, "agent": {"id": "approving"}, "tools": {"approve": ["refund"]}}
@@ -89,7 +97,9 @@ async def test_questions_and_approvals_are_answered_by_keyboard(base_settings):
         await chat.press("tab", "enter")
         await chat.shows("> [CAD]", "Deny")
         await chat.press("tab", "tab", "enter")
-        await chat.shows("> Denied", "✗ refund: denied", "press Tab")
+        await chat.shows("> Denied", "✗ refund: denied")
+        await eventually(lambda: chat.request and chat.request.arguments == {"amount": 6})
+        read()
         await chat.say("yes")
         await chat.shows("The outcome was ok.", without="Deny")
 
@@ -198,3 +208,107 @@ async def test_a_file_is_attached_and_one_that_comes_back_is_saved(start, tmp_pa
         await give_path("ctrl+s", "Folder to save", tmp_path / "out")
         await chat.shows("Saved")
     assert (tmp_path / "out" / "copy.bin").read_bytes() == PHOTO.data
+
+
+async def test_it_follows_a_request_that_is_answered_elsewhere_and_a_stale_yes_is_refused(start):
+    question = call("ask_participant", question="Was it broken?")
+    model = ScriptedModel(question, call("refund", amount=5), lambda request: request.messages[-1].text)
+    agent = await start(model, {"approve": ["refund"]}, functions=[refund])
+    async with chatting(agent.url) as chat:
+        await chat.say("Refund me")
+        await chat.shows("Was it broken?")
+        await chat.press(*"yes")
+        await agent.send("It was", task_id=model.requests[0].task_id)
+        await chat.shows("Deny")
+
+        await chat.press("enter", "enter")
+        await chat.shows("no longer open", "Deny")
+
+        await chat.press(*"Kept", "tab", "enter")
+        await chat.shows("approved as it stands")
+        await chat.press("tab", "tab", "enter")
+        await chat.shows("did not approve this call. Kept")
+
+
+async def test_a_path_answers_a_question_and_words_deny_a_call(start):
+    question = call("ask_participant", question="Which folder?")
+    model = ScriptedModel(question, call("refund", amount=5), outcome)
+    async with chatting((await start(model, {"approve": ["refund"]}, functions=[refund])).url) as chat:
+        await chat.say("Refund me")
+        await chat.shows("Which folder?")
+        await chat.say("/tmp")
+        await chat.shows("Deny")
+        await chat.say("/tmp is wrong. They kept it")
+        await chat.shows("The outcome was denied.")
+        await chat.press(*"secret", "ctrl+n")
+        await chat.shows(without="secret")
+    assert model.requests[1].messages[-1].text == "/tmp"
+    assert "They kept it" in model.requests[2].messages[-1].text
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """The time for reading a request passes only when this is called."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(replies, "time", clock)
+    return lambda: setattr(clock, "now", clock.now + 1)
+
+
+async def test_a_yes_counts_only_once_its_request_could_be_read(start, read):
+    model = ScriptedModel(call("refund", amount=12), call("refund", amount=9000), outcome)
+    async with chatting((await start(model, {"approve": ["refund"]}, functions=[refund])).url) as chat:
+        await chat.say("Refund me")
+        await chat.shows("Deny")
+        await chat.say("y")
+        await chat.shows("Read this request")
+        chat.app.clear_notifications()
+        read()
+        await chat.say("y")
+        await eventually(lambda: chat.request and chat.request.arguments == {"amount": 9000})
+        await chat.shows("9000", "Deny", without="Read this request")
+        await chat.say("y")
+        await chat.shows("Read this request")
+        await chat.say("no")
+        await chat.shows("The outcome was denied.")
+
+
+@pytest.mark.parametrize("keys", [[*"yes", "enter"], ["tab", "enter"]], ids=["typed", "pressed"])
+async def test_a_yes_does_not_approve_what_is_out_of_view(start, read, keys):
+    model = ScriptedModel("A line.\n\n" * 60, call("refund", amount=4321), outcome)
+    agent = await start(model, {"approve": ["refund"]}, functions=[refund])
+    async with chatting(agent.url) as chat:
+        await chat.say("Talk")
+        await chat.shows("A line.")
+        await eventually(lambda: chat.app._current is None)
+        await chat.say("Refund me")
+        await chat.shows("4321", "Deny", "press Tab")
+        await chat.press("pageup")
+        await chat.shows("Deny", without="4321")
+        read()
+
+        await chat.press(*keys)
+
+        await chat.shows("Read this request", "4321")
+        assert len(await agent.approvals(participant="alice")) == 1
+        read()
+        await chat.press(*keys)
+        await chat.shows("The outcome was ok.")
+
+
+@pytest.mark.parametrize("scrolls", [[], ["pageup"], ["pageup"] * 9], ids=len)
+async def test_a_tall_request_is_approved_once_its_start_and_its_end_have_shown(start, read, scrolls):
+    def write(amount: int, text: str) -> str:
+        """Write a letter."""
+        return "sent"
+
+    model = ScriptedModel(call("write", amount=98765, text="word " * 2000 + "Farewell"), outcome)
+    async with chatting((await start(model, {"approve": ["write"]}, functions=[write])).url) as chat:
+        await chat.say("Write")
+        await chat.shows("Farewell", "Deny", "press Tab")
+        await chat.press(*scrolls)
+        for shown in (["Read this request", "98765"], ['Farewell"}?'], ["The outcome was ok."]):
+            assert len(model.requests) == 1
+            read()
+            await chat.say("yes")
+            await chat.shows(*shown)
+            assert chat.screen.count("Nothing was sent") <= 1

@@ -15,7 +15,7 @@ from tiny_harness import OutcomeUnknown
 from tiny_harness.testing import ScriptedModel, call
 from tiny_harness_supervisor.cli import main
 
-RULES = {"approval": [{"tool": "pay", "by": ["role:boss"], "editable": ["amount"], "expires": "1h"}]}
+RULE = {"tool": "pay", "by": ["role:boss"], "editable": ["amount"], "only_lower": ["amount"], "expires": "1h"}
 
 
 def pay(amount: int, note: str = "") -> str:
@@ -39,7 +39,7 @@ def where(tmp_path, temporal_address):
 @pytest.fixture
 def started(start, tmp_path, temporal_address):
     async def started(name):
-        agent = await start(ScriptedModel(obey), RULES, functions=[pay], id=name)
+        agent = await start(ScriptedModel(obey), {"approval": [RULE]}, functions=[pay], id=name)
         settings = agent.harness.settings
         write_agent(tmp_path / "agents", name, remote(temporal_address, settings.temporal.task_queue))
         return agent
@@ -73,6 +73,7 @@ async def test_the_list_shows_all_that_will_run(started, cli):
 
     listed = await cli("approvals", "list")
 
+    assert "    Editable   amount\n    Only lower amount\n" in listed
     assert "é" * 3000 + r"\u202e\u001b[2J\n\u200b\u3164end" in listed
     assert listed.replace("\n", "").isprintable()
     assert all(fact in listed for fact in ("alice", "role:boss", "Expires", *await open_ids(cli)))

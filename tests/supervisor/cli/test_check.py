@@ -99,7 +99,9 @@ LASTS_A_DAY, ENDS_IN_AN_HOUR = rule(more='expires = "1d"'), '[budget]\ndeadline 
 def test_a_setting_that_cannot_work_is_a_warning(warnings, desk, till, warning, also_with_a_resolver):
     [line] = warnings(desk, till)
     assert warning in line
-    assert warnings(desk, till, resolver=True) == [line] * also_with_a_resolver
+    found = warnings(desk, till, resolver=True)
+    assert [each for each in found if "has no token_env" not in each] == [line] * also_with_a_resolver
+    assert any("has no token_env" in each for each in found) == (ASKS in desk)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ def test_a_file_that_is_no_trace_is_refused(contract, file, cause):
 def test_approval_rules_and_bound_parameters_are_shown(contract, tmp_path):
     (tmp_path / "tools.py").write_text(TOOLS.replace("pay()", "pay(account: str, amount: int)"))
     rule = 'tool = "pay"\nwhen = "tools.py:look"\nby = ["role:boss", "sam"]\neditable = ["amount"]\n'
+    rule += 'only_lower = ["amount"]\n'
     more = f'approve = ["note"]\nbind.account = "user.id"\n[[tools.approval]]\n{rule}expires = "36h"'
     declare("till", ["pay", "note"], more)
 
@@ -119,13 +120,15 @@ def test_approval_rules_and_bound_parameters_are_shown(contract, tmp_path):
             "when": "tools.py:look",
             "by": ["role:boss", "sam"],
             "editable": ["amount"],
+            "only_lower": ["amount"],
             "expires_seconds": 129600,
         },
         {"tool": "note", "editable": []},
     ]
     assert contract("--brief").out.splitlines()[-3:] == [
         "  fills in      account = user.id",
-        "  approval      pay when tools.py:look; by role:boss or sam; may edit amount; expires after 36h",
+        "  approval      pay when tools.py:look; by role:boss or sam; may edit amount; "
+        "may only lower amount; expires after 36h",
         "  approval      note; by the user",
     ]
 

@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import httpx
 import pytest
@@ -10,11 +11,14 @@ from tiny_harness_supervisor.cli import main
 from tiny_harness_supervisor.cli.init import init
 
 
+@pytest.mark.long
 def test_the_project_answers_at_once_with_no_key(tmp_path):
     project = tmp_path / "mes agents é"
     written = run_command("init", project)
     assert written.returncode == 0 and f"cd '{project}'" in written.stdout
-    with Process("supervise", ".", cwd=project, state_dir=tmp_path / "state") as service:
+    with (project / "clock.toml").open("a") as file:  # The first to be written in the state folder.
+        file.write('\n[o11y]\ntrace_file = ".tiny-harness/spans.jsonl"\n')
+    with Process("supervise", ".", cwd=project, state_dir=project / ".tiny-harness") as service:
         task = service.agent("assistant").send("What time is it in UTC?")
         chat = {"model": "assistant", "messages": [{"role": "user", "content": "What time is it?"}]}
         stock = httpx.post(f"{service.url}/v1/chat/completions", json=chat, timeout=PATIENCE).json()
@@ -23,6 +27,11 @@ def test_the_project_answers_at_once_with_no_key(tmp_path):
     assert state_of(task) == "COMPLETED"
     assert re.match(r"It is \d\d:\d\d UTC", text_of(task)) and "rule-based" in text_of(task)
     assert details_of(task)["sub_tasks"][0]["agent"]["id"] == "clock"
+
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+    addable = subprocess.check_output(["git", "status", "--porcelain", "-uall"], cwd=project, text=True)
+    assert (project / ".tiny-harness/assistant.sqlite3").exists()
+    assert "assistant.toml" in addable and ".tiny-harness" not in addable
 
 
 def test_each_commented_model_section_works_in_place_of_the_rules(tmp_path):

@@ -1,10 +1,15 @@
 import getpass
 import io
 import json
+import os
+import pty
 import re
+import select
 import shlex
 import signal
 import socket
+import sys
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -12,12 +17,16 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from tests.support.bank import bank
 from tests.support.files import ACCEPTS, PHOTO, obedient, order
 from tests.support.hosts import hosting
+from tests.support.process import PATIENCE
 from tests.support.terminal import Terminal
 from tiny_harness import File, Reply
 from tiny_harness.testing import ScriptedModel, call, running_agent
+from tiny_harness_supervisor.chat.replies import READING_SECONDS
 from tiny_harness_supervisor.cli import main
+from tiny_harness_supervisor.cli import send as send_command
 
 
 @pytest.fixture
@@ -155,6 +164,37 @@ async def test_a_terminal_is_prompted_and_sees_the_answer_stream(base_settings):
     assert model.requests[2].messages[-1].outcome == "ok"
 
 
+async def test_a_yes_that_is_typed_before_its_request_can_be_read_is_dropped(start, monkeypatch):
+    refund, paid = bank()
+    model = ScriptedModel(call("refund", amount=5), call("refund", amount=9000), "Done.")
+    agent = await start(model, {"approve": ["refund"]}, functions=[refund])
+    keyboard, line = pty.openpty()
+    replies = iter([b"y\n", b"no\n"])
+
+    def type_too_soon(seconds):
+        os.write(keyboard, b"y\n")
+        assert select.select([line], [], [], PATIENCE)[0]
+        too_soon.append(seconds)
+
+    class Screen(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            if text.startswith("Approve?"):
+                os.write(keyboard, next(replies))
+            return super().write(text)
+
+    too_soon = []
+    with open(line) as stdin, open(keyboard), monkeypatch.context() as patch:  # noqa: ASYNC230
+        patch.setattr(sys, "stdin", stdin)
+        patch.setattr(sys, "stderr", Screen())
+        patch.setattr(send_command, "time", SimpleNamespace(sleep=type_too_soon))
+        with pytest.raises(SystemExit, match="0"):
+            await anyio.to_thread.run_sync(main, ["send", agent.url, "Refund me"])
+    assert (too_soon, [amount for amount, _ in paid]) == ([READING_SECONDS] * 2, [5])
+
+
 async def test_ctrl_c_leaves_the_task_running(start):
     agent = await start(ScriptedModel(call("ask_participant", question="Which order?")))
     async with Terminal("send", agent.url, "hi", "--participant", "alice") as terminal:
@@ -223,6 +263,7 @@ async def test_it_talks_to_other_agents_that_answer_at_once_or_must_be_polled(se
         assert await send(url, "hi", *token) == (0, "In time.\n", "")
         code, _, err = await send(url, "hi")
         assert (code, "401" in err, "Log in first" in err, "--header" in err) == (1, True, True, True)
+        assert "Bearer $TOKEN" in err
         assert "There is no agent at" in (await send(f"{url}/nobody", "hi"))[2]
 
 
@@ -242,7 +283,7 @@ async def test_a_service_with_several_agents_lists_their_urls(send):
         (["URL", "-"], b" \n", 2, "empty"),
         (["URL", "-"], b"caf\xe9", 2, "not UTF-8"),
         (["URL", "hi", "--header", "no colon"], b"", 2, "Name: value"),
-        (["URL", "hi", "--participant", "zoë"], b"", 2, "not ASCII"),
+        (["URL", "hi", "--participant", "zo\n"], b"", 2, "unprintable"),
     ],
 )
 async def test_a_mistake_gets_one_clear_line(send, arguments, stdin, code, cause):

@@ -13,7 +13,7 @@ from tiny_harness.agent.models.lineup import Lineup
 from tiny_harness.agent.models.loading import load
 from tiny_harness.agent.models.protocol import Model
 from tiny_harness.config.imports import import_object
-from tiny_harness.config.models import ModelSettings, ModelTable
+from tiny_harness.config.models import ModelSettings, ModelTable, section_of
 from tiny_harness.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ async def open_models(settings: "Settings", given: Model | None = None) -> Async
 @asynccontextmanager
 async def open_model(settings: "Settings", position: int = 0) -> AsyncGenerator[Model]:
     """Does the slow work (a factory, certificates) here and off the event loop, so that no call has to."""
-    table, where = settings.model_tables[position], f"{settings.label}: {settings.model_place(position)}"
+    table = settings.model_tables[position]
+    label = settings.label_of("fallback" if position else section_of(table))
+    where = f"{label}: {settings.model_place(position)}"
     headers = table.headers | {name: _secret_header(settings, v) for name, v in table.headers_env.items()}
     if not isinstance(table, ModelSettings):
         from tiny_harness.agent.models.provider import Provider

@@ -10,7 +10,7 @@ from tiny_harness.agent.models.json_fields import list_at, object_at
 from tiny_harness.agent.models.protocol import ModelRequest
 from tiny_harness.agent.models.quirks import Quirk
 from tiny_harness.agent.tools.portable import portable_schema
-from tiny_harness.task.progress import WRONG_SHAPE
+from tiny_harness.task.notes import WRONG_SHAPE
 from tiny_harness.task.transcript import JsonObject
 
 _KEPT = ("type", "description", "enum", "const", "required")

@@ -31,17 +31,15 @@ def read_plugin_folders(settings: Settings, data: Path) -> list[PluginFolder]:
     """Reads the agent's plugins. Each one that launches a server gets a folder of its own under `data`."""
     folders: dict[str, PluginFolder] = {}
     skill_names: set[str] = set()
-    problems: list[str] = []
+    label, problems = settings.label_of("plugins"), list[str]()
     for path in settings.plugin_folders:
         try:
             manifest = Manifest.model_validate(read_json(path, "plugin.json"))
         except (OSError, ValueError) as error:
-            problems.append(
-                f"{settings.label}: {path} has no valid plugin.json: {explain(error).rstrip('.')}."
-            )
+            problems.append(f"{label}: {path} has no valid plugin.json: {explain(error).rstrip('.')}.")
             continue
         if manifest.name in folders:
-            problems.append(f"{settings.label}: two plugins are named {manifest.name}. Remove one of them.")
+            problems.append(f"{label}: two plugins are named {manifest.name}. Remove one of them.")
             continue
         plugin = folders[manifest.name] = PluginFolder(manifest.name, path.resolve())
         for key in manifest.ignored:

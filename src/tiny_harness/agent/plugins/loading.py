@@ -24,7 +24,7 @@ def load_plugins(settings: Settings) -> list[Plugin]:
                 )
             plugins.append(plugin)
         except ConfigError as error:
-            problems += [f"{settings.label}: plugins: {problem}" for problem in error.problems]
+            problems += [f"{settings.label_of('plugins')}: plugins: {problem}" for problem in error.problems]
     if problems:
         raise ConfigError(*problems)
     for direction in ("on_message", "on_answer"):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-import yaml
 from pydantic import BaseModel, Field
 
 from tiny_harness.agent.plugins.files import explain, inside, read_text
@@ -34,6 +33,8 @@ class Skill:
 
 def read_skill(root: Path, folder: Path) -> Skill:
     """The skill in `folder` of the plugin at `root`. Raises ValueError if it is not a valid one."""
+    import yaml  # Only an agent with skills loads it.
+
     parts = _SKILL_FILE.match(read_text(root, folder / "SKILL.md"))
     if parts is None:
         raise ValueError("SKILL.md must begin with YAML front matter between two lines of ---")

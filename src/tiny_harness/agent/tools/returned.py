@@ -27,14 +27,12 @@ def from_python(result: object) -> Returned:
     """A file may stand anywhere in the result. Its name takes its place."""
     if isinstance(result, str):
         return Returned(result)
-    if isinstance(result, _BYTES):
-        raise RawBytes
     files: list[File] = []
     before = written_files.set(files)
     try:
         text = written(result) if isinstance(result, File) else to_json(result, fallback=_as_text).decode()
     except ValueError as error:
-        if "utf-8 sequence" in str(error) or RawBytes.__name__ in str(error):  # Inside it.
+        if "utf-8 sequence" in str(error) or RawBytes.__name__ in str(error):
             raise RawBytes from None
         # The tool has had its effect. An error here would invite the model to call it again.
         text = repr(result)

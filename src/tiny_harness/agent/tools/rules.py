@@ -48,7 +48,10 @@ def held(settings: Settings, found: Sequence[Tool]) -> Held:
         problem for rule in table.approval for problem in _uneditable(settings, rule, found, delegations)
     )
     if problems:
-        raise ConfigError(*(f"{settings.label}: {problem}" for problem in problems))
+        label = settings.label_of("tools")
+        if not label.startswith(settings.label):  # A base's rules may be wrong for this agent alone.
+            label = f"{settings.label} with {label}"
+        raise ConfigError(*(f"{label}: {problem}" for problem in problems))
     for problem in _unmatched("[tools] idempotent", table.idempotent, found):
         logger.warning("%s: %s", settings.label, problem)
     short = [Rule(ApprovalRule(tool=pattern)) for pattern in table.approve]

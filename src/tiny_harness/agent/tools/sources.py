@@ -19,6 +19,7 @@ from tiny_harness.agent.tools.rules import held
 from tiny_harness.agent.tools.tool import Tool, ToolUnavailable
 from tiny_harness.concurrency import Threads
 from tiny_harness.config.imports import import_object
+from tiny_harness.config.needs import unset_variables
 from tiny_harness.config.settings import McpSettings, Settings
 from tiny_harness.errors import ConfigError, HarnessError, root_cause
 from tiny_harness.telemetry.redaction import add_secrets, redact
@@ -30,6 +31,8 @@ async def held_tools(settings: Settings) -> list[Tool]:
     Its MCP servers run for a moment, with an empty data folder, so nothing in the state folder changes.
     """
     add_secrets(settings.secrets())
+    if problems := unset_variables(settings, "mcp"):
+        raise ConfigError(*problems)
     needed = {name for server in settings.mcp.values() for name in (*server.env_from, server.token_env)}
     if missing := sorted(name for name in needed if name and not settings.secret(name)):
         raise ConfigError(f"{settings.label}: set {', '.join(missing)}, which its MCP servers need to start.")
@@ -58,7 +61,8 @@ def python_tools(
                 raise ConfigError(f"{reference} is not a function.")
             tools.append(function_tool(function, threads))
         except ConfigError as error:
-            problems += [f"{settings.label}: [tools] python: {problem}" for problem in error.problems]
+            label = settings.label_of("tools", "python")
+            problems += [f"{label}: [tools] python: {problem}" for problem in error.problems]
     if problems:
         raise ConfigError(*problems)
     return tools
@@ -94,11 +98,12 @@ async def _launch(servers: Mapping[str, McpSettings], settings: Settings, tasks:
     starting = [McpServer(name, server, settings, tasks) for name, server in servers.items()]
     tools: list[Tool] = []
     failures: list[str] = []
-    for server in starting:
+    for name, server in zip(servers, starting, strict=True):
         try:
             tools += await server.tools()
         except ToolUnavailable as error:
-            failures.append(redact(f"{settings.label}: {error}"))
+            label = settings.label_of("mcp", name) if name in settings.mcp else settings.label_of("plugins")
+            failures.append(redact(f"{label}: {error}"))
     if failures:
         raise HarnessError("\n".join(failures))
     return tools

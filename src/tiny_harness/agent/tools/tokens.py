@@ -81,5 +81,6 @@ async def load_token_source(server: str, reference: str, agent: Settings) -> Tok
         load = partial(import_function, reference, takes="a ToolUse")
         function = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
     except ConfigError as error:
-        raise ConfigError(f"{agent.label}: [mcp.{server}] token_from: {error}") from error
+        label = agent.label_of("mcp", server, "token_from")
+        raise ConfigError(f"{label}: [mcp.{server}] token_from: {error}") from error
     return TokenSource(server, function, agent.tools.timeout)

@@ -14,22 +14,22 @@ from tiny_harness.cases.files import as_yaml
 from tiny_harness.errors import HarnessError
 from tiny_harness.operations import changes
 from tiny_harness.operations.erase import erase_user, plan_erasure
-from tiny_harness.operations.find import find_tasks
+from tiny_harness.operations.find import count_tasks, find_tasks
 from tiny_harness.operations.fleet import Fleet, NoSuchTask, Operator
 from tiny_harness.operations.holdings import Subject
 from tiny_harness.operations.record import Recording, record
 from tiny_harness.operations.show import show_task
 from tiny_harness.store.database import StoreUnavailable
+from tiny_harness.web.inputs import from_body, from_query
 from tiny_harness.web.limits import Refusal
 from tiny_harness.web.operator.access import admit
 from tiny_harness.web.operator.inputs import (
     AtAgent,
+    Counting,
     Erasing,
     Listing,
     Settlement,
     Showing,
-    from_body,
-    from_query,
 )
 from tiny_harness.web.state import CONTEXT, RequestContext
 
@@ -40,6 +40,7 @@ _PRIVATE = {"Cache-Control": "no-store"}
 def routes() -> list[Route]:
     return [
         _route("GET", "tasks", _find_tasks),
+        _route("GET", "counts", _count_tasks),
         _route("GET", "tasks/{id}", _show_task),
         _route("GET", "tasks/{id}/cases", _record_cases),
         _route("POST", "tasks/{id}/cancel", _cancel_task),
@@ -75,6 +76,11 @@ async def _find_tasks(request: Request, fleet: Fleet, by: Operator) -> object:
     page = await find_tasks(fleet, query.wanted, query.limit, query.place)
     more = {"next": "_".join(map(str, page.next))} if page.next else {}
     return {"tasks": page.tasks, "unsearched": fleet.unsearched, **more}
+
+
+async def _count_tasks(request: Request, fleet: Fleet, by: Operator) -> object:
+    query = from_query(Counting, request)
+    return {**await count_tasks(fleet, query.user, query.since), "unsearched": fleet.unsearched}
 
 
 async def _show_task(request: Request, fleet: Fleet, by: Operator) -> object:

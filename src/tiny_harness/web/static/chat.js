@@ -1,134 +1,134 @@
-// The chat pane: shows one conversation, and sends what is typed or pressed in it.
+// The chat page: one conversation, the list of the others, and the chosen task in the panel.
+import { linkTo, rename } from "./address.js";
+import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
+import { ConversationList } from "./conversation-list.js";
 import { $, h } from "./dom.js";
-import { isRunning, needsReply, stateOf, waitOf } from "./task.js";
-import { stateLabel, taskView } from "./task-view.js";
+import { Action } from "./live.js";
+import { standing } from "./marks.js";
+import { taskView } from "./task-view.js";
 import { turnView } from "./turn-view.js";
 
+const NEAR_END_PX = 8;
+
 export class Chat {
-  #articles = new Map();
-  #stale = new Set();
+  #action = new Action();
+  #aside = new Action();
+  #views = new WeakMap();
   #inspected;
-  #sending = false;
+  #isAtEnd = true;
+  #wantsFocus = true;
 
-  /** `attempt(action)` shows the action's failure; `onProgress()` follows each change of a task's state. */
-  constructor(agent, contextId, { attempt, onProblem, onProgress }) {
-    Object.assign(this, { agent, attempt, onProgress });
-    this.conversation = new Conversation(agent, contextId, { onChange: (task) => this.#changed(task), onProblem });
-    this.clock = setInterval(() => this.conversation.current && this.#drawPanel(), 1000);
-
-    $("turns").replaceChildren();
-    $("draft").value = sessionStorage.getItem(this.#draftKey) ?? "";
-    $("draft").oninput = () => sessionStorage.setItem(this.#draftKey, $("draft").value);
-    $("draft").onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.#submit($("draft").value);
-    };
-    $("composer").onsubmit = (event) => {
-      event.preventDefault();
-      this.#submit($("draft").value);
-    };
-    $("cancel").onclick = () => attempt(() => this.conversation.cancel());
-    this.#draw();
-    attempt(() => this.#load());
-  }
-
-  get #draftKey() {
-    return `tiny-harness.draft ${this.agent.url}`;
-  }
-
-  close() {
-    this.closed = true;
-    this.conversation.close();
-    clearInterval(this.clock);
-  }
-
-  async #load() {
-    if (this.conversation.contextId) await this.#alone(() => this.conversation.load());
-    const { skills = [] } = this.conversation.tasks.length ? {} : await this.agent.card();
-    if (this.closed || this.conversation.tasks.length) return;
-    const examples = skills.flatMap((skill) => skill.examples ?? []).slice(0, 4);
-    $("turns").replaceChildren(h("div.welcome",
-      h("h2", this.agent.name),
-      h("p", this.agent.description),
-      examples.map((example) => h("button", { onclick: () => this.#submit(example) }, example)),
-    ));
-  }
-
-  /** One thing at a time, so that a double click sends once. */
-  async #alone(action) {
-    if (this.#sending) return;
-    this.#sending = $("send").disabled = true;
-    try {
-      await action();
-    } finally {
-      this.#sending = $("send").disabled = false;
-    }
-  }
-
-  #send(action) {
-    this.#inspected = undefined;
-    $("scroll").scrollTop = $("scroll").scrollHeight;
-    if (matchMedia("(pointer: fine)").matches) $("draft").focus();
-    return this.attempt(() => this.#alone(action));
-  }
-
-  #submit(text) {
-    if (!text.trim()) return;
-    this.#send(async () => {
-      await this.conversation.say(text.trim());
-      if (this.closed || !$("draft").value.startsWith(text)) return;
-      $("draft").value = $("draft").value.slice(text.length);
-      $("draft").oninput();
+  constructor(service, agent, id, shell, signal) {
+    Object.assign(this, { service, agent, shell, title: agent.name });
+    this.past = new ConversationList(agent, signal);
+    this.conversation = new Conversation(agent, id, signal, () => this.past.refresh());
+    this.composer = new Composer(this.conversation, this.#action, () => {
+      if (signal.aborted) return;
+      rename(linkTo(agent.id, this.conversation.id));
+      [this.#inspected, this.#isAtEnd, this.#wantsFocus, this.#aside.failure] = [undefined, true, true, ""];
+      this.hasSent = true;
     });
   }
 
-  #changed(task) {
-    if (!this.#stale.size) requestAnimationFrame(() => this.closed || this.#draw());
-    this.#stale.add(task);
+  get problem() {
+    return this.conversation.live.problem;
   }
 
-  #draw() {
-    const scroll = $("scroll");
-    const atEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 80;
-    const progressed = [...this.#stale].filter((task) => this.#drawTurn(task));
-    this.#stale.clear();
-    if (atEnd) scroll.scrollTop = scroll.scrollHeight;
+  actions() {
+    return h("a.button.quiet", { href: linkTo(this.agent.id) }, "New chat");
+  }
 
-    const current = this.conversation.current;
-    $("cancel").hidden = !current;
-    $("draft").placeholder = current && needsReply(current) ? "Reply" : `Message ${this.agent.name}`;
-    this.#drawPanel();
-    if (progressed.length) {
-      $("announcer").textContent = stateLabel(progressed.at(-1));
-      this.onProgress();
+  list() {
+    return this.past.view(this.conversation.id);
+  }
+
+  panel() {
+    const { turns } = this.conversation;
+    return taskView(turns.find(({ id }) => id === this.#inspected) ?? turns.at(-1), this.agent);
+  }
+
+  view() {
+    const { conversation, agent } = this;
+    const { id, order, turns } = conversation;
+    if (id && order?.length === 0 && !this.hasSent) {
+      return h(
+        "div.page",
+        h("p.empty", "You have no conversation at this address. It was deleted, or is somebody else's."),
+      );
     }
+    const failure = this.#action.failure || this.#aside.failure;
+    const onscroll = ({ target }) => {
+      this.#isAtEnd = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX;
+    };
+    return h(
+      "div",
+      { id: "chat" },
+      h(
+        "div",
+        { id: "scroll", onscroll },
+        h(
+          "div",
+          { id: "turns" },
+          conversation.hasEarlier &&
+            h("button.quiet.earlier", { onclick: () => conversation.showEarlier() }, "Show earlier turns"),
+          id ? turns.map((turn) => this.#turn(turn)) : this.#welcome(),
+          !order && h("p.empty", "Loading…"),
+        ),
+      ),
+      failure && h("p.notice.failure.refusal", { role: "alert" }, failure),
+      agent.me.value.may_call || conversation.current
+        ? this.composer.view((turn) => this.#aside.run(() => conversation.cancel(turn)))
+        : h(
+            "p.empty.closed",
+            `${agent.name} takes no tasks from you. Only the callers that it lists can ask it.`,
+          ),
+      h("p.unseen", { role: "status" }, turns.length && standing(turns.at(-1))[1]),
+    );
   }
 
-  /** Returns whether the task's state differs from the one last drawn. */
-  #drawTurn(task) {
-    if (!this.#articles.size) $("turns").replaceChildren();
-    if (!this.#articles.has(task)) this.#articles.set(task, $("turns").appendChild(h("article")));
-    const article = this.#articles.get(task);
-    article.replaceChildren(...turnView(task, {
-      reply: (part) => this.#send(() => this.conversation.send(part, task)),
-      inspect: () => this.#inspect(task),
-    }));
-    const before = article.dataset.state;
-    article.dataset.state = stateOf(task);
-    article.ariaBusy = isRunning(task) && !waitOf(task);
-    return before !== article.dataset.state;
+  drawn() {
+    if (this.#isAtEnd) $("scroll")?.scrollTo(0, $("scroll").scrollHeight);
+    if (this.#wantsFocus && matchMedia("(pointer: fine)").matches) $("draft")?.focus();
+    this.#wantsFocus = false;
   }
 
-  #inspect(task) {
-    this.#inspected = task;
-    this.#drawPanel();
-    if (!$("task").checkVisibility()) $("task").showPopover();
-    $("task").focus();
+  #welcome() {
+    const {
+      agent: { description, examples },
+      may_call,
+    } = this.agent.me.value;
+    const example = (text) => h("button", { dir: "auto", onclick: () => this.composer.submit(text) }, text);
+    return h(
+      "div.welcome",
+      h("h2", this.agent.name),
+      h("p", { dir: "auto" }, description),
+      may_call && examples.slice(0, 4).map(example),
+    );
   }
 
-  #drawPanel() {
-    $("task").replaceChildren(...taskView(this.#inspected ?? this.conversation.tasks.at(-1), this.agent));
+  /** A turn that neither asks nor waits is drawn once, so that a long conversation costs nothing to keep showing. */
+  #turn(turn) {
+    if (turn.request || turn.waiting || !this.#views.has(turn)) {
+      this.#views.set(
+        turn,
+        turnView(turn, {
+          agent: this.agent,
+          download: this.#aside,
+          approver: this.service.demoPeople.find(
+            ({ id, roles }) => roles.length && id !== this.agent.me.value.id,
+          ),
+          become: this.shell.become,
+          canReply:
+            Boolean(turn.request) && this.conversation.wasRead(turn.request) && !this.#action.isRunning,
+          reply: (data) => this.composer.reply(turn, data),
+          inspect: () => {
+            this.#inspected = turn.id;
+            this.shell.showDrawer("task");
+          },
+        }),
+      );
+    }
+    return this.#views.get(turn);
   }
 }

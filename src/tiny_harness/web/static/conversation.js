@@ -1,128 +1,111 @@
-// One conversation with one agent. The server holds all of it, so a reload only has to ask again.
-import { applyEvent, dataOf, hasEnded, isRunning, needsReply } from "./task.js";
+// One conversation with one agent, kept as the server has it, whichever tab or client changes it.
+import { TRANSFER_MS } from "./files.js";
+import { jsonLines } from "./http.js";
+import { Live, READING_MS, redraw } from "./live.js";
+import { hasEnded, standing } from "./marks.js";
 
-const COMMAND = /^\/[\w-]+(\s|$)/;
-const RETRY_MS = 1000;
+const PAGE = 200;
+const MAX_TURNS = 2000;
+const IDLE_MS = 1500;
+const BUSY_MS = 50;
 
 // crypto.randomUUID is missing on plain-HTTP pages.
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export class Conversation {
-  tasks = [];
-  #closed = new AbortController();
-  #streams = new Map();
+  /** Undefined until the server has answered. */
+  order;
+  hasEarlier = false;
+  #turns = new Map();
+  #limit = PAGE;
+  #seenAt = new Map();
   #unconfirmed;
 
-  /** `onChange(task)` follows every change of a task; `onProblem(problem)` gets what ends its following. */
-  constructor(agent, contextId, { onChange, onProblem }) {
-    Object.assign(this, { agent, contextId, onProblem });
-    this.onChange = (task) => this.#closed.signal.aborted || onChange(task);
+  /** `onChange()` follows each change of a turn's state. */
+  constructor(agent, id, signal, onChange) {
+    Object.assign(this, { agent, id, onChange, order: id ? undefined : [] });
+    const isBusy = () => this.turns.some((turn) => standing(turn)[0] === "running");
+    this.live = new Live(
+      signal,
+      (round) => this.#follow(round),
+      () => (isBusy() && !this.live.problem ? BUSY_MS : IDLE_MS),
+    );
   }
 
-  /** The task that the next message goes to, if one is still open. */
+  get turns() {
+    return (this.order ?? []).map((id) => this.#turns.get(id)).filter((turn) => turn?.items);
+  }
+
+  /** The turn that the next message goes to: one that asks something, or else the newest that is open. */
   get current() {
-    return this.tasks.findLast((task) => task.id && !hasEnded(task));
+    return this.turns.findLast((turn) => turn.request) ?? this.turns.findLast((turn) => !hasEnded(turn));
   }
 
-  close() {
-    this.#closed.abort();
+  beginReading(request) {
+    this.#seenAt.set(request.id, performance.now());
+    setTimeout(redraw, READING_MS + 20);
   }
 
-  async load() {
-    const query = { contextId: this.contextId, includeArtifacts: true, pageSize: 100 };
-    const tasks = [];
-    do {
-      const page = await this.agent.call("ListTasks", query);
-      tasks.push(...(page.tasks ?? []));
-      query.pageToken = page.nextPageToken;
-    } while (query.pageToken);
-    this.tasks = tasks.reverse().map((task) => ({ artifacts: [], ...task }));
-    for (const task of this.tasks) {
-      this.onChange(task);
-      if (isRunning(task)) this.#follow(task, this.#takeOver(task));
+  wasRead(request) {
+    return performance.now() >= this.#seenAt.get(request.id) + READING_MS;
+  }
+
+  showEarlier() {
+    this.#limit = Math.min(this.#limit + PAGE, MAX_TURNS);
+    this.live.refresh();
+  }
+
+  /** To that turn, or as a new one. Resolves once the agent has accepted the message. */
+  async send(parts, turn) {
+    // A message that may have arrived is sent again as it was, so that it cannot run twice.
+    const words = parts.filter(({ data }) => data?.request_id !== "");
+    const content = JSON.stringify(words);
+    if (this.#unconfirmed?.content !== content) {
+      const message = { messageId: newId(), role: "ROLE_USER", parts, contextId: this.id, taskId: turn?.id };
+      this.#unconfirmed = { content, message };
+    }
+    const { message } = this.#unconfirmed;
+    const params = { message, configuration: { returnImmediately: true, historyLength: 0 } };
+    try {
+      const timeout = parts.some((part) => part.raw) ? TRANSFER_MS : undefined;
+      const { task } = await this.agent.call("SendMessage", params, { timeout });
+      this.#unconfirmed = undefined;
+      this.id ??= task.contextId;
+      if (!this.#turns.has(task.id)) this.#turns.set(task.id, { version: 0 });
+    } catch (problem) {
+      if (!problem.passing) this.#unconfirmed = undefined;
+      const hasMissed = message.taskId && problem.message.includes("takes no more messages");
+      if (!hasMissed || words.some(({ data }) => data?.request_id)) throw problem;
+      await this.send(words); // The turn had just ended, so this opens the next one.
+    } finally {
+      this.live.refresh();
     }
   }
 
-  say(text) {
-    const task = COMMAND.test(text) ? undefined : this.current;
-    // A reply names the request that is showing, so it cannot count for one that has replaced it.
-    const { request_id } = (task && needsReply(task) && dataOf(task.status.message)) || {};
-    return this.send(request_id ? { data: { request_id, text } } : { text }, task);
+  async cancel(turn) {
+    await this.agent.call("CancelTask", { id: turn.id }).finally(() => this.live.refresh());
   }
 
-  /** Resolves once the agent has accepted the message; the task is then followed in the background. */
-  async send(part, task = { artifacts: [] }) {
-    // A message that may have arrived is sent again under its first id, so that it cannot run twice.
-    const content = JSON.stringify([part, task.id]);
-    if (this.#unconfirmed?.content !== content) this.#unconfirmed = { content, messageId: newId() };
-    const { messageId } = this.#unconfirmed;
-    const message = { messageId, role: "ROLE_USER", parts: [part], contextId: this.contextId, taskId: task.id };
-
-    const signal = this.#takeOver(task);
-    const events = this.agent.stream("SendStreamingMessage", { message }, signal);
-    try {
-      const { value: first } = await events.next();
-      if (!first) throw new Error("The agent stopped before it confirmed the message. Send it again.");
-      task.history = [...(task.history ?? []), message];
-      applyEvent(task, first);
-    } catch (problem) {
+  async #follow(signal) {
+    if (!this.id) return;
+    const known = Object.fromEntries([...this.#turns].map(([id, turn]) => [id, turn.version]));
+    const body = { context_id: this.id, known, limit: this.#limit };
+    for await (const { order, has_earlier, turn } of jsonLines(this.agent.at("console", "turns"), {
+      body,
+      signal,
+    })) {
       if (signal.aborted) return;
-      if (task.id) this.#follow(task, signal);
-      throw problem;
-    }
-    this.#unconfirmed = undefined;
-    this.contextId ??= task.contextId;
-    if (!this.tasks.includes(task)) this.tasks.push(task);
-    this.onChange(task);
-    this.#follow(task, signal, events);
-  }
-
-  async cancel() {
-    const task = this.current;
-    const canceled = await this.agent.call("CancelTask", { id: task.id });
-    this.#takeOver(task);
-    applyEvent(task, { task: canceled });
-    this.onChange(task);
-  }
-
-  /** Ends the task's stream, since two would each append the same text. Returns the signal for the next. */
-  #takeOver(task) {
-    this.#streams.get(task)?.abort();
-    this.#streams.set(task, new AbortController());
-    return AbortSignal.any([this.#closed.signal, this.#streams.get(task).signal]);
-  }
-
-  async *#watch(task, signal) {
-    yield { task: await this.agent.call("GetTask", { id: task.id }) };
-    if (!isRunning(task)) return;
-    try {
-      yield* this.agent.stream("SubscribeToTask", { id: task.id }, signal);
-    } catch (problem) {
-      // Refused when the task has ended in the meantime; the next round fetches it.
-      if (problem.status !== 200) throw problem;
+      if (turn) this.#take(turn);
+      else Object.assign(this, { order, hasEarlier: has_earlier && this.#limit < MAX_TURNS });
+      this.live.problem = undefined;
+      redraw();
     }
   }
 
-  /** Until the task ends or needs a reply, through any outage of the agent. */
-  async #follow(task, signal, events = this.#watch(task, signal)) {
-    while (!signal.aborted) {
-      try {
-        for await (const event of events) {
-          if (signal.aborted) return;
-          applyEvent(task, event);
-          task.reconnecting = false;
-          this.onChange(task);
-          if (!isRunning(task)) return;
-        }
-      } catch (problem) {
-        if (signal.aborted) return;
-        if (!problem.passing) return this.onProblem(problem);
-        task.reconnecting = true;
-        this.onChange(task);
-      }
-      if (!isRunning(task)) return;
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-      events = this.#watch(task, signal);
-    }
+  #take(turn) {
+    const before = this.#turns.get(turn.id);
+    this.#turns.set(turn.id, turn);
+    if (turn.request && !this.#seenAt.has(turn.request.id)) this.beginReading(turn.request);
+    if (before && before.state !== turn.state) this.onChange();
   }
 }

@@ -1,26 +1,57 @@
+// Views are plain descriptions. `render` changes only what differs, so focus, selection and scrolling survive.
 export const $ = (id) => document.getElementById(id);
 
-/** An element: h("p.note", { onclick }, "text", child). Strings become text nodes, never markup. */
+class View {
+  constructor(selector, attributes, children) {
+    const [tag, ...classes] = selector.split(".");
+    const { key = "", ...rest } = attributes;
+    Object.assign(this, { tag, children, key: `${selector} ${key}` });
+    this.attributes = { class: classes.join(" ") || null, ...rest };
+  }
+}
+
+/** h("p.note", { onclick }, "text", child). A string is always text. Another `key` makes another element. */
 export function h(selector, ...content) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  if (classes.length) element.className = classes.join(" ");
-  if (content[0]?.constructor === Object) Object.assign(element, content.shift());
-  for (const child of content.flat(Infinity)) if (child) element.append(child);
-  return element;
+  const attributes = content[0]?.constructor === Object ? content.shift() : {};
+  return new View(selector, attributes, content.flat(Infinity).filter(Boolean));
 }
 
-export function duration(seconds) {
-  if (seconds < 1) return `${Math.max(1, Math.round(seconds * 1000))} ms`;
-  if (seconds < 60) return `${seconds.toFixed(1)} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+const views = new WeakMap();
+const keyOf = (view) => view?.key ?? "text";
+
+export function render(parent, children) {
+  const unused = Map.groupBy(parent.childNodes, (node) => keyOf(views.get(node)));
+  const nodes = children.map((view) => updated(unused.get(keyOf(view))?.shift(), view));
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-/** The time of day for today, else the date. */
-export function when(timestamp) {
-  const date = new Date(timestamp);
-  return date.toDateString() === new Date().toDateString()
-    ? date.toLocaleTimeString([], { timeStyle: "short" })
-    : date.toLocaleDateString([], { month: "short", day: "numeric" });
+function updated(node, view) {
+  if (typeof view === "string") {
+    node ??= new Text();
+    if (!view.startsWith(node.data)) node.data = view;
+    else if (view !== node.data) node.appendData(view.slice(node.length));
+    return node;
+  }
+  node ??= document.createElement(view.tag);
+  const before = views.get(node);
+  if (before === view) return node;
+  views.set(node, view);
+  render(node, view.children);
+  for (const name in { ...before?.attributes, ...view.attributes }) {
+    const value = view.attributes[name];
+    if (name === "value" ? value !== node.value : value !== before?.attributes[name]) set(node, name, value);
+  }
+  return node;
+}
+
+function set(element, name, value) {
+  if (name.startsWith("on") || name === "value") element[name] = value;
+  else if (name.startsWith("--")) element.style.setProperty(name, value);
+  else if (value === false || value == null) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : value);
 }

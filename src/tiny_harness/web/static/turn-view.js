@@ -1,85 +1,104 @@
-// One task as it reads in the chat: what was asked, what was done, what came back.
+// One task as it reads in the chat: what was said, asked and done, in order.
 import { h } from "./dom.js";
-import { markdown } from "./markdown.js";
-import {
-  answerOf, dataOf, hasEnded, isRunning, isWait, needsReply, stateOf, stepsOf, textOf, timelineOf, waitOf,
-} from "./task.js";
-import { mark, markOf, outcomeOf, unknownWarning } from "./task-view.js";
+import { fileList } from "./files.js";
+import { parse } from "./http.js";
+import { hasEnded, mark, outcomeOf, standing } from "./marks.js";
+import { personLabel } from "./menu.js";
+import { flattened, stepsOf, unknownWarning } from "./task-view.js";
+import { asText, data, fields, markdown, moment } from "./values.js";
 
-/** `reply(part)` answers the task's open request; `inspect()` shows the task in the side panel. */
-export function turnView(task, { reply, inspect }) {
-  const [first, ...later] = (task.history ?? []).filter(
-    (message) => message.role === "ROLE_USER" || (dataOf(message) && !isWait(message) && !isOpenRequest(task, message)),
-  );
-  const steps = stepsOf(timelineOf(task));
-  const answer = answerOf(task);
-  return [
-    first && said(first),
-    steps.length && h("ul.steps", steps.map((step) => stepView(task, step))),
-    later.map((message) => (message.role === "ROLE_USER" ? said(message) : requestView(message))),
-    unknownWarning(steps),
-    answer && h("div.answer", markdown(answer)),
-    needsReply(task) ? requestView(task.status.message, reply) : ending(task),
-    task.id && hasEnded(task) && h("button.quiet.inspect", { onclick: inspect }, "Task details"),
-  ].flat().filter(Boolean);
-}
+const VERDICTS = { approved: "Approved", denied: "Denied", answered: "Answered", expired: "Expired" };
 
-const isOpenRequest = (task, message) =>
-  needsReply(task) && dataOf(message).request_id === dataOf(task.status.message)?.request_id;
-
-function said(message) {
-  const { approved, text } = dataOf(message) ?? {};
-  const verdict = approved === undefined ? "" : approved ? "Approved" : "Denied";
-  return h("p.said", textOf(message) || [verdict, text].filter(Boolean).join(": "));
-}
-
-function stepView(task, step) {
-  const label = step.kind === "delegation" ? ["Asked ", h("b", step.name)] : h("code", step.name);
-  const item = h("li", mark(outcomeOf(task, step)), h("span", label), h("span.request-text", step.request));
-  item.style.setProperty("--depth", step.depth);
-  return item;
-}
-
-/** A question or an approval, with its buttons while `reply` is given. */
-function requestView(message, reply) {
-  const { type, request_id, asked_by, tool, text, options = [], arguments: values = {} } = dataOf(message) ?? {};
-  const button = (style, label, data) =>
-    h(`button${style}`, { onclick: () => reply({ data: { request_id, ...data } }) }, label);
-  const approval = type === "approval";
-  const body = approval
-    ? [
-        h("p", h("b", asked_by), " wants to run ", h("code", tool)),
-        h("dl", Object.entries(values).sort().map(([name, value]) => [h("dt", exact(name)), h("dd", exact(value))])),
-      ]
-    : markdown(text ?? textOf(message));
-  const buttons = approval
-    ? [button(".primary", "Approve", { approved: true }), button("", "Deny", { approved: false })]
-    : options.map((option) => button("", option, { text: option }));
-  const title = approval ? "Approval" : asked_by ? `Question from ${asked_by}` : "Question";
+/** `chat` is what the turn can do: see `Chat`. */
+export function turnView(turn, chat) {
+  const files = (list) => fileList(list, chat.agent, ["tasks", turn.id], chat.download);
+  const views = {
+    said: (item) => h("div.mine", item.text && h("p.said", { dir: item.dir }, item.text), files(item.files)),
+    answer: (item) => h("div.answer", markdown(item.markdown)),
+    data: (item) => h("div.answer.typed", data(parse(item.text), asText)),
+    note: (item) => h("p.note", item.text),
+    steps: (item) =>
+      h(
+        "ul.steps",
+        flattened(item.steps).map((step) => stepView(turn, step)),
+      ),
+    question: (item) => requestView(turn, item, chat),
+    approval: (item) => requestView(turn, item, chat),
+  };
   return h(
-    reply ? "section.request.open" : "section.request",
-    { ariaLabel: title },
-    h("h2", title),
-    body,
-    // The rest of an approval's text only spells out the call again.
-    approval && h("p.warning", text.split("Approve the call ")[0]),
-    reply && buttons.length && h("footer", buttons),
+    "article",
+    { key: turn.id, "data-state": turn.state, "aria-busy": `${standing(turn)[0] === "running"}` },
+    turn.items.map((item) => views[item.kind](item)),
+    files(turn.files),
+    unknownWarning(stepsOf(turn)),
+    ending(turn, chat),
+    hasEnded(turn) && h("button.quiet.inspect", { onclick: chat.inspect }, "Task details"),
   );
 }
 
-/** An argument with its invisible characters spelled out, so that what is approved is what was read. */
-function exact(value) {
-  const text = typeof value === "string" && value ? value : JSON.stringify(value, null, 2);
-  return text.replace(/(?![\n\t])\p{C}/gu, (hidden) => `\\u{${hidden.codePointAt(0).toString(16)}}`);
+function stepView(turn, step) {
+  const [tone, word] = outcomeOf(turn, step);
+  return h(
+    "li",
+    { "--depth": step.depth },
+    mark(tone, word),
+    h("span", step.kind === "delegation" ? ["Asked ", h("b", step.name)] : h("code", step.name)),
+    step.outcome && word !== "done"
+      ? h("span.outcome", { "data-outcome": tone }, word)
+      : h("bdi.request-text", step.request),
+  );
 }
 
-function ending(task) {
-  const text = textOf(task.status.message);
-  if (waitOf(task) && !task.reconnecting) return h("p.progress", mark(...markOf(task)), text);
-  if (isRunning(task)) {
-    return h("p.progress", mark("running"), task.reconnecting ? "Reconnecting…" : text || "Working…");
+/** A question or an approval: with its buttons while it is open, and then with how it ended. */
+function requestView(turn, request, chat) {
+  const isOpen = turn.request?.id === request.id;
+  const isApproval = request.kind === "approval";
+  const button = (style, label, reply) =>
+    h(`button${style}`, { dir: "auto", disabled: !chat.canReply, onclick: () => chat.reply(reply) }, label);
+  const buttons = isApproval
+    ? [button(".primary", "Approve", { approved: true }), button("", "Deny", { approved: false })]
+    : request.options.map((option) => button("", option, { text: option }));
+  const title = isApproval ? "Approval" : `Question from ${request.asked_by}`;
+  // A peer's request can be decided at that peer, which this agent is not told.
+  const closed = ["CANCELED", "FAILED"].includes(turn.state)
+    ? "No longer open"
+    : "Decided elsewhere, or withdrawn";
+  const edited = request.is_edited && request.verdict === "approved" ? ", with changes" : "";
+  return h(
+    "section.request",
+    { key: request.id, id: `request-${request.id}`, "data-open": isOpen, "aria-label": title },
+    h("h2", title),
+    isApproval
+      ? [
+          h("p", h("b", request.asked_by), " wants to run ", h("code", request.tool)),
+          fields(request.arguments ?? {}),
+        ]
+      : markdown(request.markdown),
+    request.warning && h("p.warning", request.warning),
+    isOpen
+      ? buttons.length && h("footer", buttons)
+      : h("p.verdict", (VERDICTS[request.verdict] ?? closed) + edited),
+  );
+}
+
+function ending(turn, { approver, become }) {
+  const [tone, label] = standing(turn);
+  if (turn.waiting) {
+    const offer = turn.waiting.reason === "approval" && approver;
+    return [
+      h("p.progress", mark(tone, label), waitText(turn.waiting)),
+      offer && h("button.offer", { onclick: () => become(approver) }, `Decide as ${personLabel(approver)}`),
+    ];
   }
-  if (stateOf(task) === "COMPLETED") return null;
-  if (stateOf(task) === "CANCELED") return h("p.progress", mark("stopped"), "Canceled");
-  return h("p.notice.failure", h("b", "The task failed. "), text);
+  if (tone === "running") return h("p.progress", mark(tone, label), h("bdi", turn.progress || "Working…"));
+  if (tone === "stopped") return h("p.progress", mark(tone, label), label);
+  return tone === "error" && h("p.notice.failure", h("b", `${label}. `), h("bdi", turn.ending));
+}
+
+function waitText({ reason, until, note }) {
+  const why = note ? ` (${note})` : "";
+  if (reason === "time")
+    return `Sleeps${until ? ` until ${moment(until)}` : ""}${why}. A message wakes it sooner.`;
+  const what = reason === "approval" ? "an approver's decision" : "an answer from outside";
+  return `Waits for ${what}${why}${until ? `, until ${moment(until)} at the latest` : ""}. It then goes on by itself.`;
 }

@@ -1,4 +1,4 @@
-"""Serves the web console: static files that talk to the agents as any other A2A client does."""
+"""Serves the web console's files. It sends as any A2A client does, and reads through `routes`."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from starlette.staticfiles import StaticFiles
 
 from tiny_harness.errors import ConfigError
 
-_BUILT_IN = Path(__file__).with_name("static")
+_BUILT_IN = Path(__file__).parent.with_name("static")
 
 # Trusted Types with no policy makes the browser refuse innerHTML and its kin, so text cannot become markup.
 _POLICY = (

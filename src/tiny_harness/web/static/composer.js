@@ -1,0 +1,212 @@
+// What is typed and attached in a chat, and what it does when it is sent.
+import { $, h } from "./dom.js";
+import { partOf } from "./files.js";
+import { Problem } from "./http.js";
+import { held, kept } from "./identity.js";
+import { redraw } from "./live.js";
+import { size } from "./values.js";
+
+const COMMAND = /^\/[\w-]+(\s|$)/;
+/** As in task/requests.py, which decides for every other client. */
+const YES = /^(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*$/i;
+const BASE64_GROWTH = 4 / 3;
+
+export class Composer {
+  /** `request` is the id of the one that was showing when the text was begun, or null. */
+  #draft;
+
+  constructor(conversation, action, onSent) {
+    Object.assign(this, {
+      conversation,
+      action,
+      onSent,
+      agent: conversation.agent,
+      me: conversation.agent.me.value,
+    });
+    this.#draft = this.#kept.get() ?? { text: "" };
+  }
+
+  get #kept() {
+    return kept(this.me.id, "draft", this.agent.id, this.conversation.id);
+  }
+
+  get #attached() {
+    return held(this.me.id, "files", this.agent.id, this.conversation.id);
+  }
+
+  get #files() {
+    return this.#attached.get() ?? [];
+  }
+
+  set #files(files) {
+    this.#attached.set(files);
+  }
+
+  #write(text, request = this.#draft.request) {
+    this.#draft = { text, request };
+    if (text) this.#kept.set(this.#draft);
+    else this.#kept.forget();
+    redraw();
+  }
+
+  /** Sends a button's reply to a request. What is typed goes with a denial, as its reason. */
+  reply(turn, data) {
+    this.action.run(async () => {
+      const { text } = this.#draft;
+      const reason = data.approved === false && !YES.test(text.trim()) ? text : "";
+      if (data.approved && text.trim() && !YES.test(text.trim())) {
+        throw new Problem(
+          "A call is approved as it stands. Clear your text to approve it, or deny it with that reason.",
+        );
+      }
+      const parts = [
+        { data: { request_id: turn.request.id, ...(reason.trim() && { text: reason.trim() }), ...data } },
+      ];
+      await this.#send(parts, turn, "approved" in data ? text : "");
+    });
+  }
+
+  submit(typed = this.#draft.text) {
+    const text = typed.trim();
+    if (!(text || this.#files.length) || !this.conversation.order) return;
+    this.action.run(async () => {
+      const { current } = this.conversation;
+      const isCommand = COMMAND.test(text) && !current?.request;
+      const turn = isCommand ? undefined : current;
+      const request = turn?.request;
+      if (text && !isCommand) this.#requireMeantFor(request, text);
+      if (request?.type === "approval") return this.#send([this.#decision(request, text)], turn, typed);
+      const [files, attached] = [this.#files, this.#attached];
+      const parts = [...wordsFor(turn, text), ...(await Promise.all(files.map(partOf)))];
+      await this.#send(parts, turn, typed);
+      attached.set((attached.get() ?? []).filter((file) => !files.includes(file)));
+    });
+  }
+
+  /** Text that was begun under one request must not count for another, or for none. */
+  #requireMeantFor(request, text) {
+    const meant = this.#draft.request;
+    if (!this.#draft.text || meant === (request?.id ?? null)) return;
+    this.#write(YES.test(text) ? "" : this.#draft.text, request?.id ?? null);
+    const cause = meant
+      ? "The request that you were answering is no longer open"
+      : "A request came up while you typed";
+    throw new Problem(`${cause}, so nothing was sent.${request ? " Read the new one, then reply." : ""}`);
+  }
+
+  /** Only a plain yes approves. Anything else denies the call, and the agent reads it as the reason. */
+  #decision(request, text) {
+    if (this.#files.length)
+      throw new Problem("A decision takes no file. Approve or deny first, or remove the file.");
+    if (!YES.test(text)) return { data: { request_id: request.id, approved: false, text } };
+    const card = $(`request-${request.id}`);
+    if (!isInView(card)) {
+      // After the refusal is drawn, which makes the pane shorter.
+      requestAnimationFrame(() => card?.scrollIntoView({ block: "end" }));
+      this.conversation.beginReading(request);
+    }
+    if (!this.conversation.wasRead(request))
+      throw new Problem("Nothing was sent. Read this request, then reply.");
+    return { data: { request_id: request.id, approved: true } };
+  }
+
+  /** The text stays until the agent has accepted it. */
+  async #send(parts, turn, typed) {
+    const before = this.#kept;
+    await this.conversation.send(parts, turn);
+    before.forget();
+    const { text } = this.#draft;
+    this.#write(text.startsWith(typed) ? text.slice(typed.length) : text);
+    this.onSent();
+  }
+
+  #attach(files) {
+    this.action.run(async () => {
+      const all = [...this.#files, ...files];
+      const room = Math.floor(this.me.agent.max_request_bytes / BASE64_GROWTH);
+      if (all.reduce((sum, file) => sum + file.size, 0) > room) {
+        throw new Problem(`A message takes ${size(room)} of files. Attach fewer, or smaller ones.`);
+      }
+      this.#files = all;
+    });
+  }
+
+  view(onCancel) {
+    const { current } = this.conversation;
+    const { accepts } = this.me.agent;
+    const hints = { approval: "Yes to approve, or why not", question: "Reply" };
+    const remove = (file) => () => ((this.#files = this.#files.filter((each) => each !== file)), redraw());
+    const onsubmit = (event) => (event.preventDefault(), this.submit());
+    const take = (event, { files }) => {
+      if (!(accepts.length && files.length)) return;
+      event.preventDefault();
+      this.#attach([...files]);
+    };
+    return h(
+      "form",
+      { id: "composer", onsubmit, ondrop: (event) => take(event, event.dataTransfer) },
+      this.#files.length &&
+        h(
+          "div.files",
+          this.#files.map((file) =>
+            h(
+              "button.file",
+              { type: "button", "aria-label": `Remove ${file.name}`, onclick: remove(file) },
+              h("bdi", file.name),
+              " ×",
+            ),
+          ),
+        ),
+      h("textarea", {
+        id: "draft",
+        rows: 1,
+        dir: "auto",
+        "aria-label": "Message",
+        value: this.#draft.text,
+        placeholder: hints[current?.request?.type] ?? `Message ${this.agent.name}`,
+        oninput: ({ target }) => {
+          this.action.failure = "";
+          this.#write(target.value, this.#draft.text ? undefined : (current?.request?.id ?? null));
+        },
+        onkeydown: (event) =>
+          event.key === "Enter" && !event.shiftKey && !event.isComposing ? onsubmit(event) : undefined,
+        onpaste: (event) => take(event, event.clipboardData),
+      }),
+      h(
+        "div.buttons",
+        accepts.length && [
+          h("input", {
+            id: "files",
+            type: "file",
+            multiple: true,
+            hidden: true,
+            accept: accepts.join(),
+            onchange: ({ target }) => (this.#attach([...target.files]), (target.value = "")),
+          }),
+          h("button.quiet", { type: "button", onclick: () => $("files").click() }, "Attach"),
+        ],
+        current &&
+          h(
+            "button.cancel",
+            { key: current.id, type: "button", onclick: () => onCancel(current) },
+            "Cancel task",
+          ),
+        h("button.primary", { disabled: this.action.isRunning || !this.conversation.order }, "Send"),
+      ),
+    );
+  }
+}
+
+/** Whether its buttons are, at its foot. */
+function isInView(card) {
+  const [pane, foot] = [$("scroll"), card?.querySelector("footer")].map((each) =>
+    each?.getBoundingClientRect(),
+  );
+  return Boolean(foot) && foot.top < pane.bottom && foot.top > pane.top;
+}
+
+/** A message to an open turn says which request it answers, if any, so that it cannot count for another. */
+function wordsFor(turn, text) {
+  if (turn?.request) return [{ data: { request_id: turn.request.id, text } }];
+  return text ? [{ text }, ...(turn ? [{ data: { request_id: "" } }] : [])] : [];
+}

@@ -1,0 +1,39 @@
+"""What is easy to get wrong with shared settings, though the files are valid."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tiny_harness.config import Settings
+from tiny_harness.config.document import leaves
+from tiny_harness.config.problems import NO_VARIABLES_HERE
+from tiny_harness.errors import ConfigError
+from tiny_harness_supervisor.replaced_rules import rule_warnings
+
+
+def sharing_warnings(settings: Settings) -> Iterator[str]:
+    yield from rule_warnings(settings)
+    for _, value in leaves(settings.model_dump(exclude_unset=True)):
+        if isinstance(value, Path) and "${" in str(value):
+            yield f"the path {value} is used as it is written. {NO_VARIABLES_HERE}"
+
+
+def bases_of(agents: Sequence[Settings]) -> set[Path]:
+    labels = {layer.label for each in agents for layer in each.layers.layers if layer.label != each.label}
+    return {Path(label).resolve() for label in labels}
+
+
+def require_same_roles(running: Sequence[Settings], bases: set[Path], wanted: Sequence[Settings]) -> None:
+    """An edit of another file must not take an agent away, or serve a base with its tools."""
+    ids, old_ids, new_bases = {s.agent.id for s in wanted}, {s.agent.id for s in running}, bases_of(wanted)
+    for settings in running:
+        if Path(settings.label).resolve() in new_bases and settings.agent.id not in ids:
+            raise ConfigError(
+                f"{settings.label} is now extended, so its agent {settings.agent.id} would stop. "
+                "Move what they share to a base of its own or, if that is meant, restart."
+            )
+    for settings in wanted:
+        if Path(settings.label).resolve() in bases and settings.agent.id not in old_ids:
+            raise ConfigError(
+                f"{settings.label} is no longer extended, so it would start as an agent. "
+                "Move it out of the way or, if that is meant, restart."
+            )

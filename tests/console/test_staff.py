@@ -1,0 +1,195 @@
+"""The approver's inbox and the operator's pages."""
+
+import re
+
+import httpx
+import pytest
+from playwright.async_api import expect
+from starlette.applications import Starlette
+
+from tests.support.browser import button
+from tests.support.files import ACCEPTS, PHOTO, obedient, order
+from tests.support.waiting import reaches
+from tiny_harness import File, ModelError, OutcomeUnknown, Reply, operator_routes
+from tiny_harness.task.transcript import Usage
+from tiny_harness.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.long
+CLAIM = 2**60 + 1
+# Within the page and not the window, because Playwright scrolls while it waits for a button.
+PLACE = "card => [card.offsetTop, card.offsetHeight]"
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+async def payouts(start, me, paid):
+    def pay(claim: int, amount: float) -> str:
+        """Pay a claim."""
+        paid.append((claim, amount))
+        if amount == 13:
+            raise OutcomeUnknown("The bank hung up.")
+        return '{"receipt": "R-1"}'
+
+    def answer(request):
+        last = request.messages[-1]
+        if last.text == "fail" and not paid:
+            return ModelError("The model is away.")
+        if last.kind == "result" or not last.text.isdigit():
+            return f"Heard {last.text}"
+        return Reply(
+            calls=(call("pay", claim=CLAIM, amount=int(last.text)),), usage=Usage(90, 10, cost_usd=0.25)
+        )
+
+    rule = {"tool": "pay", "by": [me], "editable": ["amount"], "only_lower": ["amount"], "expires": "2h"}
+    server = {"ui": True, "operators": [me]}
+    return await start(ScriptedModel(answer), {"approval": [rule]}, functions=[pay], server=server)
+
+
+async def test_an_approver_edits_denies_and_sees_what_others_decided(payouts, page, me, paid):
+    edited, denied, withdrawn = [await payouts.send(amount) for amount in ("900", "800", "700")]
+    await page.goto(f"{payouts.url}/ui")
+    await page.get_by_role("link", name="Approvals 3").click()
+    first, second, third = (page.get_by_role("region", name="Approval of pay").nth(n) for n in range(3))
+    await expect(first).to_contain_text(re.compile(f"for alice.*{CLAIM}.*only be lowered.*Expires in 1 h 5"))
+    place = await third.evaluate(PLACE)
+
+    await second.get_by_label("Reason").fill("Not covered.")
+    await button(second, "Deny").click()
+    await expect(second.get_by_role("status")).to_have_text("You denied it.")
+    assert "Not covered." in (await reaches(payouts, denied.id, "COMPLETED")).text
+    await payouts.cancel(withdrawn.id)
+    await expect(third.get_by_role("status")).to_have_text("It was decided or withdrawn elsewhere.")
+    assert await third.evaluate(PLACE) == place
+
+    for wrong in ("1,000", "", '"600"'):
+        await first.get_by_label("amount").fill(wrong)
+        await button(first, "Approve with changes").click()
+        await expect(first.get_by_role("alert")).to_contain_text("Write amount as a plain number")
+    await first.get_by_label("amount").fill("1e999")
+    await button(first, "Approve with changes").click()
+    await expect(first.get_by_role("alert")).to_contain_text("arguments is wrong")
+    await first.get_by_label("amount").fill("600.5")
+    await first.get_by_role("link", name="Open the whole chain").click()
+    await expect(page.locator("summary")).to_be_visible()
+    await page.go_back()
+    await button(first, "Approve with changes").click()
+    await reaches(payouts, edited.id, "COMPLETED")
+    assert paid == [(CLAIM, 600.5)]
+
+
+async def test_a_request_that_expires_says_so(start, page, me):
+    rule = {"tool": "pay", "by": [me], "expires": "1h"}
+
+    def pay() -> str:
+        """Pay."""
+
+    agent = await start(
+        ScriptedModel(call("pay")), {"approval": [rule]}, functions=[pay], server={"ui": True}
+    )
+    task = await agent.send("Pay")
+    await page.goto(f"{agent.url}/ui/#/~approvals")
+    await expect(button(page, "Approve")).to_be_enabled()
+
+    await page.clock.set_fixed_time("2100-01-01")
+    await expect(page.locator(".fine")).to_have_text("Expired")
+    await agent.cancel(task.id)
+    await expect(page.get_by_role("status")).to_have_text("It has expired.")
+
+
+async def test_an_operator_filters_retries_settles_and_cancels(payouts, page, me, paid):
+    async def open_only(chip):
+        await page.get_by_role("navigation").get_by_role("link", name="All tasks").click()
+        await expect(rows).not_to_have_count(1)
+        await page.get_by_role("button", name=chip).click()
+        await expect(rows).to_have_count(1)
+        await rows.click()
+
+    await payouts.send("fail", participant="bob")
+    unknown = await payouts.send("13")
+    await payouts.decide((await payouts.approvals(participant=me))[0]["id"], True, participant=me)
+    await reaches(payouts, unknown.id, "COMPLETED")
+    waiting = await payouts.send("900")
+    await page.goto(f"{payouts.url}/ui/#/~tasks")
+    rows = page.get_by_role("list", name="Tasks").get_by_role("link")
+    states = page.get_by_role("group", name="State").get_by_role("button")
+    await expect(states).to_have_text(["Needs an approver 1", "Completed 1", "Failed 1"])
+    await page.get_by_label("User").fill("bob")
+    await page.keyboard.press("Enter")
+    await expect(states).to_have_text(["Failed 1"])
+    await page.reload()
+    await expect(rows).to_have_count(1)
+
+    await open_only("Task failed 1")
+    await button(page, "Retry").click()
+    await button(page, "Confirm").click()
+    await expect(page.locator(".node").last).to_contain_text("Heard fail")
+    await expect(button(page, "Retry")).to_have_count(0)
+
+    await open_only("Outcome unknown 1")
+    await expect(page.locator("details")).to_contain_text(
+        re.compile(f"{CLAIM}.*hung up.*100 tokens, \\$0.2500", re.S)
+    )
+    await button(page, "It happened").click()
+    await page.get_by_label("What you found").fill("It is on the statement.")
+    await button(page, "Confirm").click()
+    await expect(page.locator("summary")).to_contain_text("found to have happened")
+
+    await open_only("An approval 1")
+    await button(page, "Cancel task").dblclick()
+    assert (await payouts.get(waiting.id)).state == "AUTH_REQUIRED"
+    await button(page, "Confirm").click()
+    await expect(page.locator("summary")).to_contain_text("did not run")
+    assert paid == [(CLAIM, 13)]
+
+
+async def test_a_settlement_below_reaches_the_customers_chat(start, new_tab, me):
+    def pay() -> str:
+        """Pay."""
+        raise OutcomeUnknown("The bank hung up.")
+
+    server = {"ui": True, "operators": ["olga"]}
+    below = await start(ScriptedModel(call("pay"), "Unsure."), [pay], id="below", server=server)
+    model = ScriptedModel(call("ask_below", request="Pay."), "Unsure.")
+    desk = await start(model, server=server, agents=[{"id": "below", "url": below.url}])
+    task = await desk.send("Pay", participant=me)
+    page = await new_tab(f"{desk.url}/ui/#/desk/{task.context_id}")
+    await expect(page.locator(".notice.unknown")).to_be_visible()
+
+    app = Starlette(routes=operator_routes(desk.harness, below.harness))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as http:
+        path = f"/operator/tasks/{task.details['sub_tasks'][0]['task_id']}/calls/0/settle"
+        (
+            await http.post(path, json={"happened": False}, headers={"X-Participant-Id": "olga"})
+        ).raise_for_status()
+
+    await expect(page.locator(".steps")).to_contain_text("found not to have happened")
+    await expect(page.locator(".notice.unknown")).to_have_count(0)
+
+
+async def test_a_customer_has_neither_page(payouts, page):
+    task = await payouts.send("900")
+    await page.add_init_script('sessionStorage["tiny-harness.participant"] = "alice"')
+    await page.goto(f"{payouts.url}/ui/#/~approvals")
+    await expect(page.get_by_text("Nothing waits for your decision.")).to_be_visible()
+    await expect(page.get_by_role("link", name="All tasks")).to_have_count(0)
+    await page.goto(f"{payouts.url}/ui/#/~tasks/{task.id}")
+    await expect(page.get_by_role("alert")).to_contain_text("[server] operators")
+
+
+async def test_an_approver_opens_the_photo_of_a_claim(start, page, me):
+    def pay(photo: File) -> str:
+        """Pay."""
+
+    rules = {"approval": [{"tool": "pay", "by": [me]}]}
+    agent = await start(obedient(), rules, functions=[pay], agent=ACCEPTS, server={"ui": True})
+    await agent.send(order("pay", photo=PHOTO.name), files=[PHOTO])
+    await page.goto(f"{agent.url}/ui/#/~approvals")
+    async with page.expect_download() as started:
+        await page.get_by_role("button", name=PHOTO.name).click()
+    assert (await (await started.value).path()).read_bytes() == PHOTO.data
+    await button(page, "Deny").click()
+    await expect(page.get_by_role("button", name=PHOTO.name)).to_be_disabled()
