@@ -14,8 +14,10 @@ OPENINGS = {
 
 
 @asynccontextmanager
-async def desk_and_ledger(settings: Settings, refunds: list, *, ledger_answers: bool):
-    """Yields the desk. Both agents use the store that `settings` names."""
+async def desk_and_ledger(
+    settings: Settings, refunds: list, *, ledger_answers: bool, rules=(), updates="off"
+):
+    """Yields the desk, which has those approval rules. Both agents use the store that `settings` names."""
 
     def refund(order: str) -> str:
         """Pay money back."""
@@ -32,11 +34,11 @@ async def desk_and_ledger(settings: Settings, refunds: list, *, ledger_answers: 
         return "42"
 
     settings = settings.replace({"server": {"stop_timeout": 0.1}})
-    # No pushes, or the store would keep the address of a port that is no longer ours.
+    # A recording has no pushes, or its store would keep the address of a port that is no longer ours.
     own = {
         "agent": {"id": "desk"},
-        "agents": [{"id": "ledger", "updates": "off"}],
-        "tools": {"approve": ["*"]},
+        "agents": [{"id": "ledger", "updates": updates}],
+        "tools": {"approve": ["*"], "approval": rules},
     }
     async with (
         running_agent(ScriptedModel(ledger), settings.replace({"agent": {"id": "ledger"}})),
