@@ -9,6 +9,8 @@ from tests.support.providers import Say, fake_provider
 from tests.support.waiting import eventually
 from tiny_harness.testing import ScriptedModel, call
 
+pytestmark = pytest.mark.long
+
 REFUND = Say("I will refund it.", [("refund", {"amount": 649})])
 QUESTION = Say("I need to know more.", [("ask_participant", {"question": "Was it broken?"})])
 PRICE = {"input": 1000, "output": 1000}

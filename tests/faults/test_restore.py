@@ -16,6 +16,8 @@ from tiny_harness import Settings
 from tiny_harness.durable.workflows import StepReport, TaskWorkflow
 from tiny_harness.testing import ScriptedModel, call, running_agent
 
+pytestmark = pytest.mark.long
+
 
 class Desk:
     """An agent with an embedded Temporal server. While `slow`, its model never answers "work"."""

@@ -38,6 +38,7 @@ app.include_router(harness_router(settings), prefix="/desk")
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("server", ["uvicorn", "hypercorn"])
 def test_the_host_exits_with_a_stream_and_a_blocking_send_open(server, tmp_path, temporal_address):
     write_agent(tmp_path, "desk", remote(temporal_address, uuid4().hex) + "[server]\nstop_timeout = 0.1\n")

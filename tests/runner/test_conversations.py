@@ -1,6 +1,7 @@
 """What the model reads of a conversation, and what its user can read back."""
 
 import anyio
+import pytest
 
 from tests.support.bank import bank
 from tests.support.models import calls_then_reports
@@ -83,6 +84,7 @@ async def test_what_the_model_says_before_it_asks_or_calls_stays_in_the_history(
     ]
 
 
+@pytest.mark.long
 async def test_each_of_64_parallel_children_reads_the_earlier_turns_and_its_own(start):
     def echo(request):
         return " ".join(message.text for message in request.messages if message.kind == "user")

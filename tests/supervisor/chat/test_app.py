@@ -19,6 +19,8 @@ from tiny_harness_supervisor.chat import replies
 from tiny_harness_supervisor.chat.app import ChatApp
 from tiny_harness_supervisor.chat.client import Listed, discover, http_client
 
+pytestmark = pytest.mark.long
+
 
 class Chat:
     def __init__(self, pilot):
