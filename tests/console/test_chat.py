@@ -177,7 +177,7 @@ async def test_a_message_that_got_no_answer_is_kept_and_runs_once_when_sent_agai
     agent = await chat(model := ScriptedModel(echo))
     await page.route(f"{agent.url}/", lose_the_answer, times=1)
     await submit(page, "hello")
-    await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    await expect(page.get_by_role("alert")).to_contain_text("may not have arrived")
 
     await page.keyboard.press("Enter")
 
@@ -252,13 +252,35 @@ async def test_a_message_to_a_turn_that_has_just_ended_opens_the_next(chat, page
     await expect(answers(page)).to_have_text(["Thinking hard", "second"])
 
 
+async def test_a_send_that_ends_after_its_page_was_left_spares_the_next_draft(chat, page):
+    go = anyio.Event()
+
+    async def delay(route):
+        await go.wait()
+        await route.continue_()
+
+    agent = await chat(ScriptedModel(echo), server={"operators": ["*"]})
+    await page.route(f"{agent.url}/", delay, times=1)
+    await submit(page, "first")
+    await page.get_by_role("link", name="All tasks").click()
+    await expect(draft(page)).to_have_count(0)
+    await page.go_back()
+    await draft(page).fill("another matter")
+
+    go.set()
+    await expect(page.locator("#conversation-list a")).to_have_count(1)
+    await page.reload()
+
+    await expect(draft(page)).to_have_value("another matter")
+
+
 async def test_a_message_that_never_arrived_opens_the_next_turn_if_its_own_has_ended(chat, page, speaker):
     agent = await chat(ScriptedModel(speaker, echo))
     await say(page, "first")
     await expect(page.locator(".answer")).to_be_visible()
     await page.route(f"{agent.url}/", lambda route: route.abort(), times=1)
     await submit(page, "second")
-    await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    await expect(page.get_by_role("alert")).to_contain_text("may not have arrived")
     speaker.give("")
     await expect(answers(page)).to_have_count(1)
 

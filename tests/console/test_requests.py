@@ -239,3 +239,57 @@ async def test_a_yes_does_not_approve_what_is_out_of_view_and_a_path_is_a_reason
     await say(page, "/tmp is the wrong folder")
     await expect(answers(page).last).to_contain_text("did not approve this call. /tmp is the wrong folder")
     assert paid == []
+
+
+@pytest.mark.parametrize("key", ["Approve", "Send"])
+async def test_a_tall_request_is_not_approved_by_its_end_alone(chat, page, paid, key):
+    def pay(amount: int, memo: str) -> str:
+        """Pay."""
+        paid.append(amount)
+
+    await page.set_viewport_size(PHONE)
+    await chat(
+        ScriptedModel(call("pay", amount=9000, memo="A line.\n" * 70), "Done."),
+        {"approve": ["pay"]},
+        functions=[pay],
+    )
+    await say(page, "Pay me")
+    await expect(button(page, "Approve")).to_be_enabled()
+    await draft(page).fill("yes")
+
+    await button(page, key).click()
+
+    await expect(page.get_by_role("alert")).to_contain_text("Read this request")
+    await expect(approval(page).get_by_text("9000")).to_be_in_viewport()
+    assert paid == []
+    await button(page, "Approve").scroll_into_view_if_needed()
+    await expect(button(page, "Approve")).to_be_enabled()
+    await button(page, key).click()
+    await eventually(lambda: paid == [9000])
+
+
+async def test_deny_does_not_send_the_reason_for_an_earlier_request(desk, page, paid, me):
+    agent = await desk(REFUND, Say(calls=[("refund", {"amount": 7})]))
+    await expect(button(page, "Deny")).to_be_enabled()
+    await draft(page).fill("649 is too much")
+    await agent.decide((await agent.approvals(participant=me))[0]["id"], True, participant=me)
+    await expect(approval(page)).to_have_count(2)
+
+    await button(page, "Deny").click()
+
+    await expect(page.get_by_role("alert")).to_contain_text("no longer open, so nothing was sent")
+    await expect(draft(page)).to_have_value("649 is too much")
+    assert [each["arguments"] for each in await agent.approvals(participant=me)] == [{"amount": 7}]
+
+
+async def test_an_edited_request_shows_what_ran(chat, page, refund, me):
+    rules = {"approval": [{"tool": "refund", "editable": ["amount"]}]}
+    agent = await chat(ScriptedModel(call("refund", amount=900), "Done."), rules, functions=[refund])
+    await say(page, "Refund me")
+    await expect(approval(page).get_by_role("definition")).to_have_text(["900"])
+
+    [request] = await agent.approvals(participant=me)
+    await agent.decide(request["id"], True, participant=me, arguments={"amount": 100})
+
+    await expect(approval(page).locator(".verdict")).to_have_text("Approved, with changes")
+    await expect(approval(page).get_by_role("definition")).to_have_text(["100"])

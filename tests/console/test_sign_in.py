@@ -134,6 +134,12 @@ async def test_a_draft_and_a_conversation_stay_with_their_participant(chat, page
     await page.get_by_role("link", name="I am 山田").click()
     await expect(draft(page)).to_have_value("half a thought")
 
+    await change_identity(page, participant="José")
+    await page.get_by_role("link", name="I am José").click()
+    await expect(draft(page)).to_have_value("half a thought")
+    await page.reload()
+    await expect(draft(page)).to_have_value("half a thought")
+
     async with httpx.AsyncClient() as http:  # Release 0.1 took only Latin-1.
         for name in ("José".encode(), "José".encode("latin-1")):
             listed = await http.get(f"{agent.url}/console/conversations", headers={"X-Participant-Id": name})

@@ -81,6 +81,71 @@ async def test_an_approver_edits_denies_and_sees_what_others_decided(payouts, pa
     assert paid == [(CLAIM, 600.5)]
 
 
+@pytest.fixture
+async def inbox(start, page, me, paid):
+    """Two requests with an amount that is text, and the card of the first."""
+
+    def pay(amount: str, memo: str) -> str:
+        """Pay."""
+        paid.append(amount)
+
+    def answer(request):
+        last = request.messages[-1]
+        return (
+            "Done."
+            if last.kind == "result"
+            else call("pay", amount=last.text, memo="A line.\n" * 14 + "End.")
+        )
+
+    rules = {"approval": [{"tool": "pay", "by": [me], "editable": ["amount", "memo"]}]}
+    agent = await start(ScriptedModel(answer), rules, functions=[pay], server={"ui": True})
+    tasks = [await agent.send(amount) for amount in ("900.00", "7777.00")]
+    await page.goto(f"{agent.url}/ui/#/~approvals")
+    card = page.get_by_role("region", name="Approval of pay").first
+    await expect(button(card, "Approve")).to_be_enabled()
+    return agent, tasks[0], card
+
+
+async def test_a_card_that_closes_with_an_edit_and_an_error_moves_no_other(inbox, page):
+    agent, task, card = inbox
+    await card.get_by_label("memo").fill("Short.")
+    await card.get_by_label("amount").fill("")
+    await button(card, "Approve with changes").click()
+    await expect(card.get_by_role("alert")).to_contain_text("Write amount as a plain number")
+    following = page.get_by_role("region", name="Approval of pay").last
+    place = await following.evaluate(PLACE)
+
+    await agent.cancel(task.id)
+
+    await expect(card.get_by_role("status")).to_contain_text("Your edit was not used.")
+    await expect(card.get_by_label("memo")).to_have_value("Short.")
+    await expect(card.get_by_label("memo")).to_have_css("text-decoration-line", "line-through")
+    assert await following.evaluate(PLACE) == place
+
+
+async def test_an_edit_survives_a_reload_and_stays_when_its_decision_gets_no_answer(inbox, page, paid):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    agent, task, card = inbox
+    await card.get_by_label("Reason").fill("Less the excess.")
+    await card.get_by_label("amount").fill(" 900.00 ")
+    await expect(card).to_contain_text("Asked for: 900.00")
+    await expect(button(card, "Approve")).to_be_visible()
+    await card.get_by_label("amount").fill(" 300.00 ")
+    await page.reload()
+    await expect(card.get_by_label("Reason")).to_have_value("Less the excess.")
+    await page.route(f"{agent.url}/approvals/*", lose_the_answer)
+
+    await button(card, "Approve with changes").click()
+
+    await expect(card.get_by_role("status")).to_contain_text("may be the one that counted")
+    await expect(card.get_by_label("amount")).to_have_value(" 300.00 ")
+    await reaches(agent, task.id, "COMPLETED")
+    assert paid == ["300.00"]
+
+
 async def test_a_request_that_expires_says_so(start, page, me):
     rule = {"tool": "pay", "by": [me], "expires": "1h"}
 

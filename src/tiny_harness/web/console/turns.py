@@ -99,7 +99,8 @@ class _Dialogue:
     def _asked(self, request: Request) -> JsonObject:
         key = request.request_id
         call = next((call for call in self._task.calls.values() if key in call.verdicts), None)
-        is_approval = request.type == "approval"
+        is_approval, verdict = request.type == "approval", call.verdicts[key] if call else None
+        edited = call.edited | call.bound if call and call.edited is not None else None
         return {
             "kind": request.type,
             "id": key,
@@ -109,8 +110,8 @@ class _Dialogue:
             "tool": request.tool,
             "arguments": request.arguments,
             "warning": warning_of(request),
-            "verdict": call.verdicts[key] if call else None,
-            "is_edited": bool(call and call.edited is not None),
+            "verdict": verdict,
+            "edited": edited if verdict == "approved" and edited != request.arguments else None,
         }
 
     def _steps_before(self, status: Status) -> Iterator[JsonObject]:

@@ -1,39 +1,60 @@
 // One request in the inbox: the exact call, what may be changed in it, and the decision.
 import { linkTo, TASKS } from "./address.js";
-import { h } from "./dom.js";
+import { $, h } from "./dom.js";
 import { fileList } from "./files.js";
 import { json, parse, Problem } from "./http.js";
-import { held } from "./identity.js";
+import { kept } from "./identity.js";
 import { Action, READING_MS, redraw } from "./live.js";
 import { asText, duration, exact, fields, moment, secondsUntil } from "./values.js";
 
 const MAX_REASON = 2000;
+const DIGITS = /^\d+(\.\d+)?$/;
 
 const kindOf = (value) => (JSON.isRawJSON?.(value) ? "number" : Array.isArray(value) ? "list" : typeof value);
 
 export class ApprovalCard {
   isOpen = true;
   #action = new Action();
-  /** It outlives the page, so that a look at the chain loses no edit. */
-  #form;
+  /** What is typed outlives the page, so that neither a look at the chain nor a reload loses it. */
+  #kept;
+  #typed;
+  #reason;
   #outcome = "";
+  /** The edits that ran, or may have, as the decision that had them got no answer. */
+  #sent = new Map();
+  #isUnconfirmed = false;
+  #openHeight = 0;
   #wasRead = false;
 
   constructor(agent, approval) {
     Object.assign(this, { agent, approval });
-    const memory = held(agent.me.value?.id, "decision", approval.id);
-    memory.set((this.#form = memory.get() ?? { typed: new Map(), reason: "" }));
+    this.#kept = kept(agent.me.value?.id, "decision", approval.id);
+    const { typed, reason = "" } = this.#kept.get() ?? {};
+    [this.#typed, this.#reason] = [new Map(typed), reason];
     setTimeout(() => ((this.#wasRead = true), redraw()), READING_MS);
   }
 
+  #keep() {
+    this.#kept.set({ typed: [...this.#typed], reason: this.#reason });
+    redraw();
+  }
+
+  /** Spaces around a value are a slip, unless the call has them too. */
   get #edits() {
-    return [...this.#form.typed].filter(([name, text]) => text !== asText(this.approval.arguments[name]));
+    return [...this.#typed].flatMap(([name, typed]) => {
+      const before = asText(this.approval.arguments[name]);
+      const text = before === before.trim() ? typed.trim() : typed;
+      return text === before ? [] : [[name, text]];
+    });
   }
 
   /** An edit must be what it replaces. "1,000" is not guessed at. */
   #edited(name, text) {
     const before = this.approval.arguments[name];
-    if (typeof before === "string") return this.approval.only_lower.includes(name) ? text.trim() : text;
+    if (typeof before === "string") {
+      if (text || !DIGITS.test(before)) return text;
+      throw new Problem(`Write ${name} as a plain number, such as ${before}. Nothing was decided.`);
+    }
     try {
       const value = parse(text);
       if (before === null || (value !== null && kindOf(value) === kindOf(before))) return value;
@@ -47,9 +68,10 @@ export class ApprovalCard {
 
   #decide(approved) {
     this.#action.run(async () => {
-      const edits = approved ? this.#edits.map(([name, text]) => [name, this.#edited(name, text)]) : [];
+      const texts = approved ? this.#edits : [];
+      const edits = texts.map(([name, text]) => [name, this.#edited(name, text)]);
       const changed = edits.length ? { ...this.approval.arguments, ...Object.fromEntries(edits) } : undefined;
-      const body = { approved, arguments: changed, text: this.#form.reason.trim() || undefined };
+      const body = { approved, arguments: changed, text: this.#reason.trim() || undefined };
       try {
         await json(this.agent.at("approvals", this.approval.id), { body });
         this.#outcome = approved
@@ -57,15 +79,33 @@ export class ApprovalCard {
             ? "You approved it, with changes."
             : "You approved it."
           : "You denied it.";
-        this.hasEdited = Boolean(changed);
+        [this.#sent, this.#isUnconfirmed] = [new Map(texts), false];
+        this.#kept.forget();
       } catch (problem) {
-        if (problem.passing)
+        if (problem.passing) {
+          [this.#sent, this.#isUnconfirmed] = [new Map([...this.#sent, ...texts]), true];
           throw new Problem(`${problem.message} Your decision may not have arrived. Try again.`);
+        }
         if (problem.status !== 409) throw problem;
         this.#outcome = problem.message;
       }
       this.agent.me.refresh();
     });
+  }
+
+  /** How it ended, or nothing while it is open. */
+  get #ending() {
+    const { expires_at } = this.approval;
+    if (this.isOpen && !this.#outcome) return "";
+    if (this.#isUnconfirmed)
+      return "It is closed. Your decision got no answer, and may be the one that counted.";
+    const hasExpired = expires_at && secondsUntil(expires_at) <= 0;
+    return this.#outcome || (hasExpired ? "It has expired." : "It was decided or withdrawn elsewhere.");
+  }
+
+  /** A closed card keeps this height. If it shrank, the next one's Approve could come under the pointer. */
+  drawn() {
+    if (!this.#ending) this.#openHeight = $(`request-${this.approval.id}`).getBoundingClientRect().height;
   }
 
   view() {
@@ -82,17 +122,23 @@ export class ApprovalCard {
       arguments: values,
     } = this.approval;
     const left = expires_at ? secondsUntil(expires_at) : Infinity;
-    const closed =
-      this.#outcome ||
-      (!this.isOpen && (left <= 0 ? "It has expired." : "It was decided or withdrawn elsewhere."));
+    const closed = this.#ending;
+    const unused = new Map(closed ? this.#edits.filter(([name, text]) => this.#sent.get(name) !== text) : []);
     const disabled = Boolean(closed) || this.#action.isRunning;
     const value = (shown, name) => {
       if (!editable.includes(name)) return exact(shown);
-      const text = (!closed || this.hasEdited ? this.#form.typed.get(name) : undefined) ?? asText(shown);
-      const oninput = ({ target }) => (this.#form.typed.set(name, target.value), redraw());
+      const text = this.#typed.get(name) ?? asText(shown);
+      const oninput = ({ target }) => (this.#typed.set(name, target.value), this.#keep());
       const isPlain = text === asText(shown) && (!text || exact(shown) === text);
       return [
-        h("textarea", { rows: 1, "aria-label": name, value: text, disabled, oninput }),
+        h("textarea", {
+          rows: 1,
+          "aria-label": name,
+          "data-unused": unused.has(name),
+          value: text,
+          disabled,
+          oninput,
+        }),
         only_lower.includes(name) && h("small", "May only be lowered. "),
         !isPlain && h("small", "Asked for: ", exact(shown)),
       ];
@@ -105,7 +151,13 @@ export class ApprovalCard {
       );
     return h(
       "section.request",
-      { key: id, "data-open": !closed, "aria-label": `Approval of ${tool}` },
+      {
+        key: id,
+        id: `request-${id}`,
+        "data-open": !closed,
+        "aria-label": `Approval of ${tool}`,
+        "--least": `${closed ? this.#openHeight : 0}px`,
+      },
       h("h2", "Asked ", moment(asked_at), user && [" for ", h("bdi", exact(user))]),
       h("p", h("b", this.agent.name), " wants to run ", h("code", tool)),
       fields(values, value),
@@ -116,14 +168,14 @@ export class ApprovalCard {
         placeholder: "Reason (the agent may read it)",
         maxlength: MAX_REASON,
         dir: "auto",
-        value: this.#form.reason,
+        value: this.#reason,
         disabled,
-        oninput: ({ target }) => (this.#form.reason = target.value),
+        oninput: ({ target }) => ((this.#reason = target.value), this.#keep()),
       }),
       h(
         "footer",
         closed
-          ? h("p.verdict", { role: "status" }, closed)
+          ? h("p.verdict", { role: "status" }, closed, unused.size && " Your edit was not used.")
           : [
               button(".primary", this.#edits.length ? "Approve with changes" : "Approve", true),
               button("", "Deny", false),

@@ -23,7 +23,7 @@ export class Chat {
     Object.assign(this, { service, agent, shell, title: agent.name });
     this.past = new ConversationList(agent, signal);
     this.conversation = new Conversation(agent, id, signal, () => this.past.refresh());
-    this.composer = new Composer(this.conversation, this.#action, () => {
+    this.composer = new Composer(this.conversation, this.#action, signal, () => {
       if (signal.aborted) return;
       rename(linkTo(agent.id, this.conversation.id));
       [this.#inspected, this.#isAtEnd, this.#wantsFocus, this.#aside.failure] = [undefined, true, true, ""];
@@ -60,6 +60,7 @@ export class Chat {
     const failure = this.#action.failure || this.#aside.failure;
     const onscroll = ({ target }) => {
       this.#isAtEnd = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX;
+      this.composer.noteWhatShows();
     };
     return h(
       "div",
@@ -89,6 +90,7 @@ export class Chat {
 
   drawn() {
     if (this.#isAtEnd) $("scroll")?.scrollTo(0, $("scroll").scrollHeight);
+    this.composer.noteWhatShows();
     if (this.#wantsFocus && matchMedia("(pointer: fine)").matches) $("draft")?.focus();
     this.#wantsFocus = false;
   }

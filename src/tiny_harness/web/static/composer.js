@@ -12,18 +12,25 @@ const YES = /^(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*$/i;
 const BASE64_GROWTH = 4 / 3;
 
 export class Composer {
-  /** `request` is the id of the one that was showing when the text was begun, or null. */
-  #draft;
+  /** The requests whose start has been in view. */
+  #begun = new Set();
 
-  constructor(conversation, action, onSent) {
+  /** `signal` aborts when the page is left. */
+  constructor(conversation, action, signal, onSent) {
     Object.assign(this, {
       conversation,
       action,
+      signal,
       onSent,
       agent: conversation.agent,
       me: conversation.agent.me.value,
     });
-    this.#draft = this.#kept.get() ?? { text: "" };
+    this.#write(this.#draft.text); // After a change of identity and back, it was only held.
+  }
+
+  /** `request` is the id of the one that was showing when the text was begun, or null. */
+  get #draft() {
+    return this.#kept.get() ?? { text: "" };
   }
 
   get #kept() {
@@ -43,8 +50,7 @@ export class Composer {
   }
 
   #write(text, request = this.#draft.request) {
-    this.#draft = { text, request };
-    if (text) this.#kept.set(this.#draft);
+    if (text) this.#kept.set({ text, request });
     else this.#kept.forget();
     redraw();
   }
@@ -59,6 +65,8 @@ export class Composer {
           "A call is approved as it stands. Clear your text to approve it, or deny it with that reason.",
         );
       }
+      if (data.approved) this.#requireRead(turn.request);
+      if (reason.trim()) this.#requireMeantFor(turn.request, reason);
       const parts = [
         { data: { request_id: turn.request.id, ...(reason.trim() && { text: reason.trim() }), ...data } },
       ];
@@ -99,24 +107,39 @@ export class Composer {
     if (this.#files.length)
       throw new Problem("A decision takes no file. Approve or deny first, or remove the file.");
     if (!YES.test(text)) return { data: { request_id: request.id, approved: false, text } };
-    const card = $(`request-${request.id}`);
-    if (!isInView(card)) {
+    this.#requireRead(request);
+    return { data: { request_id: request.id, approved: true } };
+  }
+
+  noteWhatShows() {
+    const request = this.conversation.current?.request;
+    if (request && isInView(request, "h2")) this.#begun.add(request.id);
+  }
+
+  /** Two tall requests can have the same end, so its buttons alone do not tell which one this is. */
+  #requireRead(request) {
+    const block = !this.#begun.has(request.id) ? "start" : !isInView(request, "footer") && "end";
+    if (block) {
       // After the refusal is drawn, which makes the pane shorter.
-      requestAnimationFrame(() => card?.scrollIntoView({ block: "end" }));
+      requestAnimationFrame(() => $(`request-${request.id}`)?.scrollIntoView({ block }));
       this.conversation.beginReading(request);
     }
     if (!this.conversation.wasRead(request))
-      throw new Problem("Nothing was sent. Read this request, then reply.");
-    return { data: { request_id: request.id, approved: true } };
+      throw new Problem("Nothing was sent. Read this request to its end, then reply.");
   }
 
   /** The text stays until the agent has accepted it. */
   async #send(parts, turn, typed) {
     const before = this.#kept;
-    await this.conversation.send(parts, turn);
+    await this.conversation.send(parts, turn).catch((problem) => {
+      if (problem.status !== 0) throw problem;
+      throw new Problem("The server did not answer, so this may not have arrived. Send it again.");
+    });
+    const { text = "", request } = before.get() ?? {};
+    const rest = text.startsWith(typed) ? text.slice(typed.length) : text;
     before.forget();
-    const { text } = this.#draft;
-    this.#write(text.startsWith(typed) ? text.slice(typed.length) : text);
+    // A new chat has an id by now, and its draft moves there. If it was left, the draft is the next one's.
+    if (rest) (this.signal.aborted ? before : this.#kept).set({ text: rest, request });
     this.onSent();
   }
 
@@ -197,12 +220,11 @@ export class Composer {
   }
 }
 
-/** Whether its buttons are, at its foot. */
-function isInView(card) {
-  const [pane, foot] = [$("scroll"), card?.querySelector("footer")].map((each) =>
-    each?.getBoundingClientRect(),
-  );
-  return Boolean(foot) && foot.top < pane.bottom && foot.top > pane.top;
+/** Whether that part of the request's card is. */
+function isInView(request, selector) {
+  const top = $(`request-${request.id}`)?.querySelector(selector)?.getBoundingClientRect().top;
+  const pane = $("scroll")?.getBoundingClientRect();
+  return top !== undefined && top < pane.bottom && top > pane.top;
 }
 
 /** A message to an open turn says which request it answers, if any, so that it cannot count for another. */

@@ -25,12 +25,10 @@ export class Inbox {
     const shown = new Set([...this.#cards.values()].map((card) => card.agent));
     const isMine = (agent) => shown.has(agent) || agent.me.value?.is_approver || agent.me.value?.approvals;
     const pages = await Promise.all(
-      agents
-        .filter(isMine)
-        .map(async (agent) => ({
-          agent,
-          ...(await json(agent.at("approvals"), { signal }).catch((problem) => ({ problem }))),
-        })),
+      agents.filter(isMine).map(async (agent) => ({
+        agent,
+        ...(await json(agent.at("approvals"), { signal }).catch((problem) => ({ problem }))),
+      })),
     );
     if (signal.aborted) return;
     const listed = pages.flatMap(({ agent, approvals = [] }) =>
@@ -45,6 +43,10 @@ export class Inbox {
       card.isOpen = page?.problem ? card.isOpen : listed.some(({ approval }) => approval.id === id);
     }
     return { pages, answered: this.service.answers.length };
+  }
+
+  drawn() {
+    for (const card of this.#cards.values()) card.drawn();
   }
 
   view() {

@@ -63,7 +63,7 @@ function requestView(turn, request, chat) {
   const closed = ["CANCELED", "FAILED"].includes(turn.state)
     ? "No longer open"
     : "Decided elsewhere, or withdrawn";
-  const edited = request.is_edited && request.verdict === "approved" ? ", with changes" : "";
+  const edited = request.edited ? ", with changes" : "";
   return h(
     "section.request",
     { key: request.id, id: `request-${request.id}`, "data-open": isOpen, "aria-label": title },
@@ -71,7 +71,7 @@ function requestView(turn, request, chat) {
     isApproval
       ? [
           h("p", h("b", request.asked_by), " wants to run ", h("code", request.tool)),
-          fields(request.arguments ?? {}),
+          fields(request.edited ?? request.arguments ?? {}),
         ]
       : markdown(request.markdown),
     request.warning && h("p.warning", request.warning),
