@@ -1,10 +1,12 @@
 """What is easy to get wrong with shared settings, though the files are valid."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tiny_harness.config import Settings
-from tiny_harness.config.document import leaves
+from tiny_harness.config.document import Location, leaves
+from tiny_harness.config.marks import Mark, rewrite
 from tiny_harness.config.problems import NO_VARIABLES_HERE
 from tiny_harness.errors import ConfigError
 from tiny_harness_supervisor.replaced_rules import rule_warnings
@@ -15,6 +17,21 @@ def sharing_warnings(settings: Settings) -> Iterator[str]:
     for _, value in leaves(settings.model_dump(exclude_unset=True)):
         if isinstance(value, Path) and "${" in str(value):
             yield f"the path {value} is used as it is written. {NO_VARIABLES_HERE}"
+    for name in _variables_without_braces(settings):
+        yield f"${name} is used as it is written. For a variable, write ${{{name}}}."
+
+
+def _variables_without_braces(settings: Settings) -> list[str]:
+    """In the names of models. An address or a namespace that is written so is refused anyway."""
+    names = list[str]()
+
+    def look(text: str, mark: Mark, _: Location) -> str:
+        if mark is Mark.MODEL:
+            names.extend(re.findall(r"\$([A-Z_][A-Z0-9_]*)", text))
+        return text
+
+    rewrite(settings.layers.merged, Settings, look)
+    return [*dict.fromkeys(names)]
 
 
 def bases_of(agents: Sequence[Settings]) -> set[Path]:

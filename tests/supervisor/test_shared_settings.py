@@ -181,6 +181,15 @@ def test_a_variable_in_a_path_is_a_warning(tmp_path):
     assert "${DATA}/a.db is used as it is written" in warning
 
 
+def test_a_variable_without_braces_is_a_warning(tmp_path):
+    more = 'instructions = "Prices are in $USD."\n[openai]\nmodel = "$MODEL"\nbase_url = "http://localhost:1"'
+    write_agent(tmp_path, "base")
+    [settings] = load_files([write_child(tmp_path, "a", more)])
+    assert [*sharing_warnings(settings)] == [
+        "$MODEL is used as it is written. For a variable, write ${MODEL}."
+    ]
+
+
 def test_an_agent_that_is_extended_is_not_skipped_in_silence(tmp_path, capsys):
     write_agent(tmp_path, "refunds"), write_child(tmp_path, "eu", base="refunds.toml")
     assert ids(load_for_operator(tmp_path, {})) == ["eu"]
@@ -274,6 +283,10 @@ def test_a_service_follows_its_base_and_is_operated_from_a_bare_shell(tmp_path, 
             assert operate("eval", "record", asked["id"], "--to", tmp_path / "cases").returncode == 0
             for config in ([], ["--config", tmp_path]):
                 assert "1 of 1 cases passed" in run_command("eval", "run", tmp_path / "cases", *config).stdout
+
+            own.write_text(f'{own.read_text()}\n[temporal]\ntask_queue = "moved-{desk}"')
+            assert service.reload() == f"reloaded: restarted {own.stem}"
+            assert "NAMESPACE is not set" not in service.stderr
 
             (tmp_path / "base.toml").unlink()
             assert "extends names" in service.reload()

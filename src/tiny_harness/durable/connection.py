@@ -113,9 +113,10 @@ async def connect(settings: Settings) -> AsyncGenerator[Connection]:
 
 
 @asynccontextmanager
-async def attach(settings: Settings) -> AsyncGenerator[Client | None]:
+async def attach(settings: Settings, *, in_service: bool = False) -> AsyncGenerator[Client | None]:
     """A client of the remote server, or of the embedded one if some process is running it. Starts nothing."""
-    _require_the_services_server(settings)
+    if not in_service:
+        _require_the_services_server(settings)
     address = settings.temporal.remote_address or await running_address(_database(settings))
     certificates = await anyio.to_thread.run_sync(read_certificates, settings)
     async with AsyncExitStack() as stack:

@@ -68,7 +68,7 @@ async def run_schedule(fleet: Fleet, schedule_id: str, by: Operator) -> str:
 
 async def delete_schedules(settings: Settings, by: Operator | None = None) -> list[str]:
     """Delete all the agent's schedules, and return their names. A reload has no operator."""
-    async with _temporal(settings) as temporal:
+    async with _temporal(settings, in_service=by is None) as temporal:
         deleted = await temporal.delete_schedules()
     if by and deleted and await has_store(settings):
         async with open_database(settings) as database:
@@ -77,8 +77,8 @@ async def delete_schedules(settings: Settings, by: Operator | None = None) -> li
 
 
 @asynccontextmanager
-async def _temporal(settings: Settings) -> AsyncGenerator[Temporal]:
-    async with attach(settings) as client:
+async def _temporal(settings: Settings, *, in_service: bool = False) -> AsyncGenerator[Temporal]:
+    async with attach(settings, in_service=in_service) as client:
         if client is None:
             raise HarnessError("The embedded Temporal server is not running. Do this while the service runs.")
         yield Temporal(client, settings)
