@@ -294,6 +294,15 @@ async def test_an_amount_cannot_be_raised_into_a_rule_that_forbids_that(paying, 
     assert (agent.paid(), "lets no approver raise amount" in answer) == (paid, not paid)
 
 
+async def test_an_edit_by_staff_into_a_rule_for_the_user_does_not_ask_the_user(paying):
+    agent = await paying(LOWER | {"when": when("over_1000")}, {"tool": "refund"}, amount=5000)
+    parked = await agent.send("Pay.")
+    await agent.decide((await only_request(agent))["id"], True, participant=SAM, arguments={"amount": 400})
+
+    await reaches(agent, parked.id, "COMPLETED")
+    assert agent.paid() == [400]
+
+
 @pytest.mark.parametrize(("second", "paid"), [(40, [40]), (999, [])])
 async def test_a_second_edit_is_measured_against_the_first_and_gives_the_reason(paying, second, paid):
     tiers = LOWER | {"when": when("over_1000"), "by": ["dora"]}, LOWER | {"when": when("over_100")}, FREE
