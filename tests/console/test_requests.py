@@ -1,5 +1,7 @@
 """Questions and approvals in the chat. The model is a Chat Completions server, and speaks first."""
 
+from itertools import pairwise
+
 import anyio
 import pytest
 from playwright.async_api import expect
@@ -293,3 +295,27 @@ async def test_an_edited_request_shows_what_ran(chat, page, refund, me):
 
     await expect(approval(page).locator(".verdict")).to_have_text("Approved, with changes")
     await expect(approval(page).get_by_role("definition")).to_have_text(["100"])
+
+
+async def test_each_yes_turns_a_page_of_a_tall_request(chat, page, paid):
+    def pay(before: str, amount: int, then: str) -> str:
+        """Pay."""
+        paid.append(amount)
+
+    await page.set_viewport_size(PHONE)
+    tall = call("pay", before="A line.\n" * 50, amount=9000, then="A line.\n" * 50)
+    await chat(ScriptedModel(tall, "Done."), {"approve": ["pay"]}, functions=[pay])
+    await say(page, "Pay me")
+    await expect(button(page, "Approve")).to_be_enabled()
+    await draft(page).fill("yes")
+    pane, places = page.locator("#scroll"), []
+
+    for _ in range(3):
+        before = await pane.evaluate("pane => pane.scrollTop")
+        await draft(page).press("Enter")
+        await eventually(lambda at=before: pane.evaluate("(pane, at) => pane.scrollTop !== at", at))
+        places.append(await pane.evaluate("pane => pane.scrollTop"))
+
+    height = await pane.evaluate("pane => pane.clientHeight")
+    assert [round(later - earlier) for earlier, later in pairwise(places)] == [height, height]
+    assert paid == []

@@ -117,6 +117,21 @@ async def test_the_list_and_its_arrows_follow_a_reload_and_only_the_agent_that_i
         await expect(page.locator("#agent-list .up")).to_have_count(8)
 
 
+async def test_a_request_of_an_agent_that_is_removed_does_not_pass_for_decided(page, tmp_path, me):
+    folder = tmp_path / "agents"
+    write_agent(folder, "desk")
+    till = write_agent(folder, "till", f'{REFUND_TOOL}approval = [{{ tool = "refund", by = ["{me}"] }}]')
+    with Process("supervise", folder, state_dir=tmp_path / "state") as service:
+        service.agent("till").send(call("refund", path=tmp_path / "paid"))
+        await page.goto(f"{service.url}/ui/#/~approvals")
+        await expect(button(page, "Approve")).to_be_enabled()
+
+        till.unlink()
+        await anyio.to_thread.run_sync(service.reload)
+
+        await expect(page.get_by_role("status")).to_contain_text("Its agent is not served here now")
+
+
 async def test_the_page_rides_out_a_crash_and_flags_the_unknown_outcome(page, new_tab, tmp_path):
     effects = tmp_path / "effects"
     with Process(

@@ -2,6 +2,7 @@
 
 import re
 
+import anyio
 import httpx
 import pytest
 from playwright.async_api import expect
@@ -63,6 +64,7 @@ async def test_an_approver_edits_denies_and_sees_what_others_decided(payouts, pa
     assert "Not covered." in (await reaches(payouts, denied.id, "COMPLETED")).text
     await payouts.cancel(withdrawn.id)
     await expect(third.get_by_role("status")).to_have_text("It was decided or withdrawn elsewhere.")
+    await expect(third).to_contain_text("Shown as it was asked")
     assert await third.evaluate(PLACE) == place
 
     for wrong in ("1,000", "", '"600"'):
@@ -121,6 +123,28 @@ async def test_a_card_that_closes_with_an_edit_and_an_error_moves_no_other(inbox
     await expect(card.get_by_label("memo")).to_have_value("Short.")
     await expect(card.get_by_label("memo")).to_have_css("text-decoration-line", "line-through")
     assert await following.evaluate(PLACE) == place
+
+
+async def test_a_card_waits_for_the_answer_to_its_own_decision(inbox, page, paid):
+    go = anyio.Event()
+
+    async def delay_the_answer(route):
+        response = await route.fetch()
+        await go.wait()
+        await route.fulfill(response=response)
+
+    agent, task, card = inbox
+    await page.route(f"{agent.url}/approvals/*", delay_the_answer)
+    await card.get_by_label("amount").fill("300")
+    await button(card, "Approve with changes").click()
+    await reaches(agent, task.id, "COMPLETED")
+    await agent.send("5")
+    await expect(page.get_by_role("region", name="Approval of pay")).to_have_count(3)
+
+    await expect(card.get_by_role("status")).to_have_count(0)
+    go.set()
+    await expect(card.get_by_role("status")).to_have_text("You approved it, with changes.")
+    assert paid == ["300"]
 
 
 async def test_an_edit_survives_a_reload_and_stays_when_its_decision_gets_no_answer(inbox, page, paid):

@@ -14,14 +14,15 @@ const kindOf = (value) => (JSON.isRawJSON?.(value) ? "number" : Array.isArray(va
 
 export class ApprovalCard {
   isOpen = true;
+  isServed = true;
   #action = new Action();
   /** What is typed outlives the page, so that neither a look at the chain nor a reload loses it. */
   #kept;
   #typed;
   #reason;
   #outcome = "";
-  /** The edits that ran, or may have, as the decision that had them got no answer. */
-  #sent = new Map();
+  /** The edits of our decision, once it has counted or may have. */
+  #sent;
   #isUnconfirmed = false;
   #openHeight = 0;
   #wasRead = false;
@@ -83,7 +84,7 @@ export class ApprovalCard {
         this.#kept.forget();
       } catch (problem) {
         if (problem.passing) {
-          [this.#sent, this.#isUnconfirmed] = [new Map([...this.#sent, ...texts]), true];
+          [this.#sent, this.#isUnconfirmed] = [new Map([...(this.#sent ?? []), ...texts]), true];
           throw new Problem(`${problem.message} Your decision may not have arrived. Try again.`);
         }
         if (problem.status !== 409) throw problem;
@@ -96,16 +97,19 @@ export class ApprovalCard {
   /** How it ended, or nothing while it is open. */
   get #ending() {
     const { expires_at } = this.approval;
-    if (this.isOpen && !this.#outcome) return "";
+    // The list may learn of our own decision before its answer comes.
+    if ((this.isOpen || this.#action.isRunning) && !this.#outcome) return "";
     if (this.#isUnconfirmed)
       return "It is closed. Your decision got no answer, and may be the one that counted.";
+    if (!this.isServed && !this.#outcome) return "Its agent is not served here now, so it cannot be decided.";
     const hasExpired = expires_at && secondsUntil(expires_at) <= 0;
     return this.#outcome || (hasExpired ? "It has expired." : "It was decided or withdrawn elsewhere.");
   }
 
   /** A closed card keeps this height. If it shrank, the next one's Approve could come under the pointer. */
   drawn() {
-    if (!this.#ending) this.#openHeight = $(`request-${this.approval.id}`).getBoundingClientRect().height;
+    if (this.#ending || this.#action.isRunning) return;
+    this.#openHeight = $(`request-${this.approval.id}`).getBoundingClientRect().height;
   }
 
   view() {
@@ -123,7 +127,9 @@ export class ApprovalCard {
     } = this.approval;
     const left = expires_at ? secondsUntil(expires_at) : Infinity;
     const closed = this.#ending;
-    const unused = new Map(closed ? this.#edits.filter(([name, text]) => this.#sent.get(name) !== text) : []);
+    const unused = new Map(
+      closed ? this.#edits.filter(([name, text]) => this.#sent?.get(name) !== text) : [],
+    );
     const disabled = Boolean(closed) || this.#action.isRunning;
     const value = (shown, name) => {
       if (!editable.includes(name)) return exact(shown);
@@ -156,7 +162,7 @@ export class ApprovalCard {
         id: `request-${id}`,
         "data-open": !closed,
         "aria-label": `Approval of ${tool}`,
-        "--least": `${closed ? this.#openHeight : 0}px`,
+        "--least": `${disabled ? this.#openHeight : 0}px`,
       },
       h("h2", "Asked ", moment(asked_at), user && [" for ", h("bdi", exact(user))]),
       h("p", h("b", this.agent.name), " wants to run ", h("code", tool)),
@@ -183,12 +189,10 @@ export class ApprovalCard {
       ),
       h(
         "p.fine",
-        expires_at &&
-          h(
-            "span",
-            { title: moment(expires_at) },
-            closed ? "" : left > 0 ? `Expires in ${duration(left)}` : "Expired",
-          ),
+        closed
+          ? h("span", editable.length && !this.#sent && !unused.size && "Shown as it was asked")
+          : expires_at &&
+              h("span", { title: moment(expires_at) }, left > 0 ? `Expires in ${duration(left)}` : "Expired"),
         this.agent.me.value?.is_operator && h("a", { href: linkTo(TASKS, task_id) }, "Open the whole chain"),
       ),
       !closed && this.#action.failure && h("p.notice.failure", { role: "alert" }, this.#action.failure),

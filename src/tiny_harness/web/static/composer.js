@@ -113,15 +113,18 @@ export class Composer {
 
   noteWhatShows() {
     const request = this.conversation.current?.request;
-    if (request && isInView(request, "h2")) this.#begun.add(request.id);
+    if (request && isInView(cardOf(request)?.querySelector("p"))) this.#begun.add(request.id);
   }
 
   /** Two tall requests can have the same end, so its buttons alone do not tell which one this is. */
   #requireRead(request) {
-    const block = !this.#begun.has(request.id) ? "start" : !isInView(request, "footer") && "end";
-    if (block) {
+    const [card, isBegun] = [cardOf(request), this.#begun.has(request.id)];
+    if (!(isBegun && isInView(card?.querySelector("footer")))) {
       // After the refusal is drawn, which makes the pane shorter.
-      requestAnimationFrame(() => $(`request-${request.id}`)?.scrollIntoView({ block }));
+      requestAnimationFrame(() => {
+        if (isBegun && isInView(card)) $("scroll").scrollBy(0, $("scroll").clientHeight);
+        else card?.scrollIntoView({ block: isBegun ? "nearest" : "start" });
+      });
       this.conversation.beginReading(request);
     }
     if (!this.conversation.wasRead(request))
@@ -220,11 +223,12 @@ export class Composer {
   }
 }
 
-/** Whether that part of the request's card is. */
-function isInView(request, selector) {
-  const top = $(`request-${request.id}`)?.querySelector(selector)?.getBoundingClientRect().top;
-  const pane = $("scroll")?.getBoundingClientRect();
-  return top !== undefined && top < pane.bottom && top > pane.top;
+const cardOf = (request) => $(`request-${request.id}`);
+
+/** Whether any of it is. */
+function isInView(element) {
+  const [pane, box] = [$("scroll"), element].map((each) => each?.getBoundingClientRect());
+  return Boolean(box) && box.top < pane.bottom && box.bottom > pane.top;
 }
 
 /** A message to an open turn says which request it answers, if any, so that it cannot count for another. */

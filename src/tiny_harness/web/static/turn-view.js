@@ -62,7 +62,7 @@ function requestView(turn, request, chat) {
   // A peer's request can be decided at that peer, which this agent is not told.
   const closed = ["CANCELED", "FAILED"].includes(turn.state)
     ? "No longer open"
-    : "Decided elsewhere, or withdrawn";
+    : `Decided elsewhere, or withdrawn${isApproval ? ". Shown as it was asked." : ""}`;
   const edited = request.edited ? ", with changes" : "";
   return h(
     "section.request",
