@@ -22,16 +22,17 @@ def sharing_warnings(settings: Settings) -> Iterator[str]:
 
 
 def _variables_without_braces(settings: Settings) -> list[str]:
-    """In the names of models. An address or a namespace that is written so is refused anyway."""
+    """In the names of models and in URLs. An address or a namespace that is written so is refused anyway."""
     names = list[str]()
 
     def look(text: str, mark: Mark, _: Location) -> str:
-        if mark is Mark.MODEL:
+        if mark in (Mark.MODEL, Mark.URL, Mark.PUBLIC_URL):
             names.extend(re.findall(r"\$([A-Z_][A-Z0-9_]*)", text))
         return text
 
     rewrite(settings.layers.merged, Settings, look)
-    return [*dict.fromkeys(names)]
+    # A key that came from a variable may have a dollar sign in it.
+    return [name for name in dict.fromkeys(names) if not any(name in s for s in settings.layers.secrets)]
 
 
 def bases_of(agents: Sequence[Settings]) -> set[Path]:

@@ -190,6 +190,20 @@ def test_a_variable_without_braces_is_a_warning(tmp_path):
     ]
 
 
+def test_a_variable_without_braces_in_a_url_is_a_warning_but_part_of_a_key_is_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "a1$SECRET")
+    more = '[mcp.shop]\nurl = "http://localhost:1/$STAGE/${SHOP_KEY}/mcp"'
+    [settings] = load_files([write_agent(tmp_path, "a", more)])
+    assert [*sharing_warnings(settings)] == [
+        "$STAGE is used as it is written. For a variable, write ${STAGE}."
+    ]
+
+
+def test_a_variable_in_a_list_of_people_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match=r"operators.*as it is written\. Variables expand only in"):
+        load_files([write_agent(tmp_path, "a", '[server]\noperators = ["${ADMIN}"]')])
+
+
 def test_an_agent_that_is_extended_is_not_skipped_in_silence(tmp_path, capsys):
     write_agent(tmp_path, "refunds"), write_child(tmp_path, "eu", base="refunds.toml")
     assert ids(load_for_operator(tmp_path, {})) == ["eu"]

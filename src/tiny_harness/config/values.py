@@ -144,6 +144,8 @@ def _person(value: str) -> str:
         raise ValueError('must be a participant\'s id, "role:NAME" or "*", with no space around the name.')
     if name == value and re.match(r"roles? *:", value, re.IGNORECASE):
         raise ValueError('would be taken for a participant\'s id. Write a role as "role:NAME".')
+    if "${" in value:
+        raise ValueError("would be taken for an id or a role, as it is written.")
     if "*" in value and value != "*":
         raise ValueError('is not a glob. List each id and role, or write "*" alone for everyone.')
     return value
