@@ -6,7 +6,7 @@ import anyio
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import PHONE, answers, button, draft, say, stale, submit
+from tests.support.browser import PHONE, answers, button, draft, lose_the_answer, say, stale, submit
 from tests.support.providers import Say, fake_provider
 from tests.support.waiting import eventually
 from tiny_harness.testing import ScriptedModel, call
@@ -312,6 +312,7 @@ async def test_each_yes_turns_a_page_of_a_tall_request(chat, page, paid):
 
     for _ in range(3):
         before = await pane.evaluate("pane => pane.scrollTop")
+        await expect(button(page, "Approve")).to_be_enabled()
         await draft(page).press("Enter")
         await eventually(lambda at=before: pane.evaluate("(pane, at) => pane.scrollTop !== at", at))
         places.append(await pane.evaluate("pane => pane.scrollTop"))
@@ -319,3 +320,86 @@ async def test_each_yes_turns_a_page_of_a_tall_request(chat, page, paid):
     height = await pane.evaluate("pane => pane.clientHeight")
     assert [round(later - earlier) for earlier, later in pairwise(places)] == [height, height]
     assert paid == []
+
+
+@pytest.fixture
+async def tall(chat, page, paid):
+    """A request of two pages, of which the second shows, and a yes that is typed."""
+
+    def pay(amount: int, memo: str) -> str:
+        """Pay."""
+        paid.append(amount)
+
+    await page.set_viewport_size(PHONE)
+    model = ScriptedModel(call("pay", amount=9000, memo="A line.\n" * 30), "Done.")
+    await chat(model, {"approve": ["pay"]}, functions=[pay])
+    await say(page, "Pay me")
+    await expect(button(page, "Approve")).to_be_enabled()
+    await draft(page).fill("yes")
+    return approval(page).get_by_text("9000")
+
+
+async def turned(page):
+    """Waits until the page that a yes has turned to counts as read."""
+    await expect(page.get_by_role("alert")).to_contain_text("Read this request")
+    await expect(button(page, "Approve")).to_be_enabled()
+
+
+async def test_an_enter_that_is_held_down_is_one_yes(tall, page, paid):
+    for _ in range(4):
+        await page.keyboard.down("Enter")
+        await turned(page)
+
+    await expect(tall).to_be_in_viewport()
+    assert paid == []
+
+
+async def test_a_doubled_enter_turns_one_page(tall, page):
+    async def press():
+        await page.keyboard.press("Enter")
+        for _ in range(4):
+            await page.evaluate("() => new Promise(requestAnimationFrame)")
+        return await page.locator("#scroll").evaluate("pane => pane.scrollTop")
+
+    await page.evaluate("() => { const now = performance.now(); performance.now = () => now }")
+
+    assert await press() == await press()
+    await expect(tall).to_be_in_viewport()
+
+
+async def test_a_yes_that_is_typed_again_replaces_the_last(tall, page):
+    await page.keyboard.press("Enter")
+    await turned(page)
+
+    await page.keyboard.type("yes")
+
+    await expect(draft(page)).to_have_value("yes")
+
+
+async def test_a_message_that_arrived_unanswered_is_not_left_to_deny_its_own_request(desk, page):
+    agent = await desk(Say("Hello."), REFUND)
+    await expect(answers(page)).to_have_text("Hello.")
+    await page.route(f"{agent.url}/", lose_the_answer, times=1)
+
+    await submit(page, "Order 7, please")
+
+    await expect(button(page, "Approve")).to_be_enabled()
+    await expect(draft(page)).to_have_value("")
+    await expect(page.get_by_role("alert")).to_have_count(0)
+
+
+async def test_a_peers_request_does_not_show_the_edit_of_its_delegation(start, chat, page, refund):
+    model = ScriptedModel(call("refund", amount=9000), "Paid.")
+    below = await start(model, {"approve": ["refund"]}, functions=[refund], id="below")
+    rules = {"approval": [{"tool": "ask_below", "by": ["kim"], "editable": ["request"]}]}
+    model = ScriptedModel(call("ask_below", request="Refund it."), "Done.")
+    agent = await chat(model, rules, agents=[{"id": "below", "url": below.url}])
+    await say(page, "Refund me")
+    await eventually(lambda: agent.approvals(participant="kim"))
+    [request] = await agent.approvals(participant="kim")
+    await agent.decide(request["id"], True, participant="kim", arguments={"request": "Looks like fraud."})
+
+    await button(page, "Approve").click()
+
+    await expect(approval(page).locator(".verdict")).to_have_text("Approved")
+    await expect(approval(page).get_by_role("definition")).to_have_text(["9000"])

@@ -8,9 +8,9 @@ import pytest
 from playwright.async_api import expect
 from starlette.applications import Starlette
 
-from tests.support.browser import button
+from tests.support.browser import button, change_identity, lose_the_answer
 from tests.support.files import ACCEPTS, PHOTO, obedient, order
-from tests.support.waiting import reaches
+from tests.support.waiting import eventually, reaches
 from tiny_harness import File, ModelError, OutcomeUnknown, Reply, operator_routes
 from tiny_harness.task.transcript import Usage
 from tiny_harness.testing import ScriptedModel, call
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.long
 CLAIM = 2**60 + 1
 # Within the page and not the window, because Playwright scrolls while it waits for a button.
 PLACE = "card => [card.offsetTop, card.offsetHeight]"
+# Playwright's own clock would stay set for the other tests of the window.
+YEARS_LATER = "() => { Date.now = () => Date.UTC(2100) }"
 
 
 @pytest.fixture
@@ -119,7 +121,7 @@ async def test_a_card_that_closes_with_an_edit_and_an_error_moves_no_other(inbox
 
     await agent.cancel(task.id)
 
-    await expect(card.get_by_role("status")).to_contain_text("Your edit was not used.")
+    await expect(card.get_by_role("status")).to_contain_text("This tab's edit was not used.")
     await expect(card.get_by_label("memo")).to_have_value("Short.")
     await expect(card.get_by_label("memo")).to_have_css("text-decoration-line", "line-through")
     assert await following.evaluate(PLACE) == place
@@ -148,10 +150,6 @@ async def test_a_card_waits_for_the_answer_to_its_own_decision(inbox, page, paid
 
 
 async def test_an_edit_survives_a_reload_and_stays_when_its_decision_gets_no_answer(inbox, page, paid):
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.abort()
-
     agent, task, card = inbox
     await card.get_by_label("Reason").fill("Less the excess.")
     await card.get_by_label("amount").fill(" 900.00 ")
@@ -164,7 +162,9 @@ async def test_an_edit_survives_a_reload_and_stays_when_its_decision_gets_no_ans
 
     await button(card, "Approve with changes").click()
 
-    await expect(card.get_by_role("status")).to_contain_text("may be the one that counted")
+    await expect(card.get_by_role("status")).to_contain_text(
+        "your approval with amount 300.00, which may have"
+    )
     await expect(card.get_by_label("amount")).to_have_value(" 300.00 ")
     await reaches(agent, task.id, "COMPLETED")
     assert paid == ["300.00"]
@@ -183,10 +183,82 @@ async def test_a_request_that_expires_says_so(start, page, me):
     await page.goto(f"{agent.url}/ui/#/~approvals")
     await expect(button(page, "Approve")).to_be_enabled()
 
-    await page.clock.set_fixed_time("2100-01-01")
+    await page.evaluate(YEARS_LATER)
     await expect(page.locator(".fine")).to_have_text("Expired")
     await agent.cancel(task.id)
-    await expect(page.get_by_role("status")).to_have_text("It has expired.")
+    await expect(page.get_by_role("status")).to_have_text(
+        "It has expired, unless it was decided elsewhere first."
+    )
+
+
+async def test_a_request_that_was_decided_in_time_never_says_that_it_expired(payouts, page, me):
+    await payouts.send("900")
+    await page.goto(f"{payouts.url}/ui/#/~approvals")
+    await page.get_by_label("amount").fill("300")
+    [request] = await payouts.approvals(participant=me)
+    await payouts.decide(request["id"], True, participant=me)
+    status = page.get_by_role("status").first
+    await expect(page.locator(".fine")).to_contain_text("What was decided is not shown")
+
+    await page.evaluate(YEARS_LATER)
+    await payouts.send("5")
+
+    await expect(page.get_by_role("region", name="Approval of pay")).to_have_count(2)
+    await expect(status).to_contain_text("It was decided or withdrawn elsewhere.")
+
+
+async def test_a_decision_whose_page_was_left_may_have_counted(payouts, page, paid):
+    held = []
+    await payouts.send("900")
+    await page.goto(f"{payouts.url}/ui/#/~approvals")
+    await page.route(f"{payouts.url}/approvals/*", lambda route: held.append(route))
+    await page.get_by_label("amount").fill("300")
+    await button(page, "Approve with changes").click()
+    await page.get_by_role("link", name="Open the whole chain").click()
+    await expect(page.locator("summary")).to_be_visible()
+    await page.go_back()
+    await expect(button(page, "Approve with changes")).to_be_enabled()
+
+    await eventually(lambda: held)
+    await held[0].continue_()
+
+    await expect(page.get_by_role("status")).to_have_text(
+        "It is closed. You got no answer to your approval with amount 300, which may have counted."
+    )
+    await eventually(lambda: paid == [(CLAIM, 300)])
+
+
+async def test_a_second_decision_hides_neither_the_first_nor_the_outcome(inbox, page, paid):
+    agent, task, card = inbox
+    async with page.expect_event("requestfailed"):
+        await page.route(f"{agent.url}/approvals", lambda route: route.abort())
+    await page.route(f"{agent.url}/approvals/*", lose_the_answer, times=1)
+    await card.get_by_label("amount").fill("800")
+    await button(card, "Approve with changes").click()
+    await expect(card.get_by_role("alert")).to_contain_text("may not have arrived")
+
+    await card.get_by_label("amount").fill("200")
+    await button(card, "Deny").click()
+
+    await expect(card.get_by_role("status")).to_contain_text(
+        "already approved, so your reply changed nothing. You got no answer to your approval with amount 800,"
+    )
+    await expect(card.get_by_label("amount")).to_have_css("text-decoration-line", "line-through")
+    await reaches(agent, task.id, "COMPLETED")
+    assert paid == ["800"]
+
+
+async def test_an_edit_survives_a_change_of_identity_and_back_and_then_a_reload(inbox, page, me):
+    _, _, card = inbox
+    await card.get_by_label("amount").fill("300")
+    await change_identity(page, participant="kim")
+    await expect(page.get_by_text("Nothing waits for your decision.")).to_be_visible()
+    await change_identity(page, participant=me)
+    await expect(card.get_by_label("amount")).to_have_value("300")
+
+    await page.reload()
+
+    await expect(card.get_by_label("amount")).to_have_value("300")
 
 
 async def test_an_operator_filters_retries_settles_and_cancels(payouts, page, me, paid):

@@ -49,3 +49,9 @@ async def stale(page):
         await page.route("**/console/turns", lambda route: route.abort())
     yield
     await page.unroute("**/console/turns")
+
+
+async def lose_the_answer(route):
+    """For `page.route`: the request arrives, and the page never learns that it did."""
+    await route.fetch()
+    await route.abort()

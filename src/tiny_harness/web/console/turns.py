@@ -33,6 +33,9 @@ def turn_view(snapshot: Snapshot) -> JsonObject:
         "ending": status.text if task.state.has_failed else "",
         "request": status.request and {"id": status.request.request_id, "type": status.request.type},
         "waiting": status.waiting and wire.dump(wire.WAITING, status.waiting),
+        "message_ids": [
+            e.message.get("messageId") for e in snapshot.history if isinstance(e, MessageReceived)
+        ],
         "items": [*_formatted([*_Dialogue(snapshot).items()])],
         "files": [{"id": f.id, "name": f.name, "size": f.size, "url": f.url} for f in task.artifacts],
         "plan": [*task.plan] if known else [],
@@ -100,7 +103,9 @@ class _Dialogue:
         key = request.request_id
         call = next((call for call in self._task.calls.values() if key in call.verdicts), None)
         is_approval, verdict = request.type == "approval", call.verdicts[key] if call else None
-        edited = call.edited | call.bound if call and call.edited is not None else None
+        # A peer's request stands on the delegation, whose own arguments may have been edited.
+        is_own = call and (request.asked_by, request.tool) == (self._task.agent, call.tool_call.name)
+        edited = call.edited | call.bound if call and is_own and call.edited is not None else None
         return {
             "kind": request.type,
             "id": key,

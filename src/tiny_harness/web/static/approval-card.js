@@ -8,35 +8,44 @@ import { Action, READING_MS, redraw } from "./live.js";
 import { asText, duration, exact, fields, moment, secondsUntil } from "./values.js";
 
 const MAX_REASON = 2000;
+const MAX_QUOTED = 30;
 const DIGITS = /^\d+(\.\d+)?$/;
 
 const kindOf = (value) => (JSON.isRawJSON?.(value) ? "number" : Array.isArray(value) ? "list" : typeof value);
 
+function described({ approved, edits }) {
+  const short = (text) => (text.length > MAX_QUOTED ? `${text.slice(0, MAX_QUOTED)}…` : text);
+  const changes = edits.map(([name, text]) => `${exact(name)} ${short(exact(text))}`).join(", ");
+  return approved ? `your approval ${changes ? `with ${changes}` : "as asked"}` : "your denial";
+}
+
 export class ApprovalCard {
-  isOpen = true;
   isServed = true;
+  #isOpen = true;
   #action = new Action();
   /** What is typed outlives the page, so that neither a look at the chain nor a reload loses it. */
   #kept;
   #typed;
   #reason;
   #outcome = "";
-  /** The edits of our decision, once it has counted or may have. */
-  #sent;
-  #isUnconfirmed = false;
+  /** Our decision, once it has counted. A decision is its `approved`, and its `edits` as names and texts. */
+  #counted;
+  /** Our decisions that got no answer. Any one of them may have counted. */
+  #unanswered;
+  #mayHaveExpired;
   #openHeight = 0;
   #wasRead = false;
 
   constructor(agent, approval) {
     Object.assign(this, { agent, approval });
     this.#kept = kept(agent.me.value?.id, "decision", approval.id);
-    const { typed, reason = "" } = this.#kept.get() ?? {};
-    [this.#typed, this.#reason] = [new Map(typed), reason];
+    const { typed, reason = "", unanswered = [] } = this.#kept.get() ?? {};
+    [this.#typed, this.#reason, this.#unanswered] = [new Map(typed), reason, unanswered];
     setTimeout(() => ((this.#wasRead = true), redraw()), READING_MS);
   }
 
   #keep() {
-    this.#kept.set({ typed: [...this.#typed], reason: this.#reason });
+    this.#kept.set({ typed: [...this.#typed], reason: this.#reason, unanswered: this.#unanswered });
     redraw();
   }
 
@@ -73,6 +82,10 @@ export class ApprovalCard {
       const edits = texts.map(([name, text]) => [name, this.#edited(name, text)]);
       const changed = edits.length ? { ...this.approval.arguments, ...Object.fromEntries(edits) } : undefined;
       const body = { approved, arguments: changed, text: this.#reason.trim() || undefined };
+      // Kept before it is sent, as the page may be left before the answer comes.
+      const [decision, earlier] = [{ approved, edits: texts }, this.#unanswered];
+      this.#unanswered = [...earlier, decision];
+      this.#keep();
       try {
         await json(this.agent.at("approvals", this.approval.id), { body });
         this.#outcome = approved
@@ -80,13 +93,13 @@ export class ApprovalCard {
             ? "You approved it, with changes."
             : "You approved it."
           : "You denied it.";
-        [this.#sent, this.#isUnconfirmed] = [new Map(texts), false];
+        [this.#counted, this.#unanswered] = [decision, []];
         this.#kept.forget();
       } catch (problem) {
-        if (problem.passing) {
-          [this.#sent, this.#isUnconfirmed] = [new Map([...(this.#sent ?? []), ...texts]), true];
+        if (problem.passing)
           throw new Problem(`${problem.message} Your decision may not have arrived. Try again.`);
-        }
+        this.#unanswered = earlier;
+        this.#keep();
         if (problem.status !== 409) throw problem;
         this.#outcome = problem.message;
       }
@@ -96,14 +109,24 @@ export class ApprovalCard {
 
   /** How it ended, or nothing while it is open. */
   get #ending() {
-    const { expires_at } = this.approval;
     // The list may learn of our own decision before its answer comes.
-    if ((this.isOpen || this.#action.isRunning) && !this.#outcome) return "";
-    if (this.#isUnconfirmed)
-      return "It is closed. Your decision got no answer, and may be the one that counted.";
-    if (!this.isServed && !this.#outcome) return "Its agent is not served here now, so it cannot be decided.";
-    const hasExpired = expires_at && secondsUntil(expires_at) <= 0;
-    return this.#outcome || (hasExpired ? "It has expired." : "It was decided or withdrawn elsewhere.");
+    if ((this.#isOpen || this.#action.isRunning) && !this.#outcome) return "";
+    if (this.#unanswered.length) {
+      const sent = [...new Set(this.#unanswered.map(described))].join(" or ");
+      return `${this.#outcome || "It is closed."} You got no answer to ${sent}, which may have counted.`;
+    }
+    if (this.#outcome) return this.#outcome;
+    if (!this.isServed) return "Its agent is not served here now, so it cannot be decided.";
+    return this.#mayHaveExpired
+      ? "It has expired, unless it was decided elsewhere first."
+      : "It was decided or withdrawn elsewhere.";
+  }
+
+  /** Takes whether the agent still lists the request. What left the list in time has not expired. */
+  noteListed(isListed) {
+    const { expires_at } = this.approval;
+    if (this.#isOpen) this.#mayHaveExpired = expires_at && secondsUntil(expires_at) <= 0;
+    this.#isOpen = isListed;
   }
 
   /** A closed card keeps this height. If it shrank, the next one's Approve could come under the pointer. */
@@ -127,9 +150,10 @@ export class ApprovalCard {
     } = this.approval;
     const left = expires_at ? secondsUntil(expires_at) : Infinity;
     const closed = this.#ending;
-    const unused = new Map(
-      closed ? this.#edits.filter(([name, text]) => this.#sent?.get(name) !== text) : [],
-    );
+    const sent = (this.#counted ? [this.#counted] : this.#unanswered).map(({ edits }) => new Map(edits));
+    const isUnused = ([name, text]) => closed && sent.every((edits) => edits.get(name) !== text);
+    const unused = new Map(this.#edits.filter(isUnused));
+    const caveat = this.#edits.length ? "What was decided is not shown" : "Shown as it was asked";
     const disabled = Boolean(closed) || this.#action.isRunning;
     const value = (shown, name) => {
       if (!editable.includes(name)) return exact(shown);
@@ -181,7 +205,7 @@ export class ApprovalCard {
       h(
         "footer",
         closed
-          ? h("p.verdict", { role: "status" }, closed, unused.size && " Your edit was not used.")
+          ? h("p.verdict", { role: "status" }, closed, unused.size && " This tab's edit was not used.")
           : [
               button(".primary", this.#edits.length ? "Approve with changes" : "Approve", true),
               button("", "Deny", false),
@@ -190,7 +214,7 @@ export class ApprovalCard {
       h(
         "p.fine",
         closed
-          ? h("span", editable.length && !this.#sent && !unused.size && "Shown as it was asked")
+          ? h("span", editable.length && !this.#counted && caveat)
           : expires_at &&
               h("span", { title: moment(expires_at) }, left > 0 ? `Expires in ${duration(left)}` : "Expired"),
         this.agent.me.value?.is_operator && h("a", { href: linkTo(TASKS, task_id) }, "Open the whole chain"),

@@ -91,6 +91,7 @@ export class Chat {
   drawn() {
     if (this.#isAtEnd) $("scroll")?.scrollTo(0, $("scroll").scrollHeight);
     this.composer.noteWhatShows();
+    this.composer.noteArrival();
     if (this.#wantsFocus && matchMedia("(pointer: fine)").matches) $("draft")?.focus();
     this.#wantsFocus = false;
   }

@@ -25,7 +25,6 @@ export class Composer {
       agent: conversation.agent,
       me: conversation.agent.me.value,
     });
-    this.#write(this.#draft.text); // After a change of identity and back, it was only held.
   }
 
   /** `request` is the id of the one that was showing when the text was begun, or null. */
@@ -119,7 +118,8 @@ export class Composer {
   /** Two tall requests can have the same end, so its buttons alone do not tell which one this is. */
   #requireRead(request) {
     const [card, isBegun] = [cardOf(request), this.#begun.has(request.id)];
-    if (!(isBegun && isInView(card?.querySelector("footer")))) {
+    // A page is turned only once there has been time to read it.
+    if (this.conversation.wasRead(request) && !(isBegun && isInView(card?.querySelector("footer")))) {
       // After the refusal is drawn, which makes the pane shorter.
       requestAnimationFrame(() => {
         if (isBegun && isInView(card)) $("scroll").scrollBy(0, $("scroll").clientHeight);
@@ -127,17 +127,34 @@ export class Composer {
       });
       this.conversation.beginReading(request);
     }
-    if (!this.conversation.wasRead(request))
-      throw new Problem("Nothing was sent. Read this request to its end, then reply.");
+    if (this.conversation.wasRead(request)) return;
+    // So that another yes replaces this one. A "yesyes" would deny the call.
+    $("draft").setSelectionRange(0, this.#draft.text.length);
+    throw new Problem("Nothing was sent. Read this request to its end, then reply.");
   }
 
   /** The text stays until the agent has accepted it. */
   async #send(parts, turn, typed) {
     const before = this.#kept;
-    await this.conversation.send(parts, turn).catch((problem) => {
+    await this.conversation.send(parts, turn, typed).catch((problem) => {
       if (problem.status !== 0) throw problem;
       throw new Problem("The server did not answer, so this may not have arrived. Send it again.");
     });
+    this.#clear(typed, before);
+  }
+
+  /** A message that got no answer has arrived after all, so it is not to be sent again. */
+  noteArrival() {
+    const sent = !this.action.isRunning && this.conversation.takeArrived();
+    if (!sent) return;
+    this.#files = this.#files.filter((file) => !sent.files.some(({ name }) => name === file.name));
+    this.action.failure = "";
+    this.#clear(sent.typed, this.#kept);
+    redraw();
+  }
+
+  /** Takes what was sent out of the draft. `before` is where that was kept at the time. */
+  #clear(typed, before) {
     const { text = "", request } = before.get() ?? {};
     const rest = text.startsWith(typed) ? text.slice(typed.length) : text;
     before.forget();

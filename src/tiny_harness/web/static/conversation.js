@@ -1,6 +1,7 @@
 // One conversation with one agent, kept as the server has it, whichever tab or client changes it.
 import { TRANSFER_MS } from "./files.js";
 import { jsonLines } from "./http.js";
+import { kept } from "./identity.js";
 import { Live, READING_MS, redraw } from "./live.js";
 import { hasEnded, standing } from "./marks.js";
 
@@ -11,6 +12,7 @@ const BUSY_MS = 50;
 
 // crypto.randomUUID is missing on plain-HTTP pages.
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 export class Conversation {
   /** Undefined until the server has answered. */
@@ -19,11 +21,10 @@ export class Conversation {
   #turns = new Map();
   #limit = PAGE;
   #seenAt = new Map();
-  #unconfirmed;
 
   /** `onChange()` follows each change of a turn's state. */
   constructor(agent, id, signal, onChange) {
-    Object.assign(this, { agent, id, onChange, order: id ? undefined : [] });
+    Object.assign(this, { agent, id, onChange, me: agent.me.value, order: id ? undefined : [] });
     const isBusy = () => this.turns.some((turn) => standing(turn)[0] === "running");
     this.live = new Live(
       signal,
@@ -55,28 +56,45 @@ export class Conversation {
     this.live.refresh();
   }
 
+  /** The last message, for as long as it is not known whether it arrived. It is kept without its files' bytes. */
+  get #unconfirmed() {
+    return kept(this.me.id, "unconfirmed", this.agent.id, this.id);
+  }
+
+  /** Once that message shows in the conversation, this gives its `typed` and its `files`, one time. */
+  takeArrived() {
+    const sent = this.#unconfirmed.get();
+    if (!(sent && this.turns.some((turn) => turn.message_ids.includes(sent.message.messageId)))) return;
+    this.#unconfirmed.forget();
+    return sent;
+  }
+
   /** To that turn, or as a new one. Resolves once the agent has accepted the message. */
-  async send(parts, turn) {
-    // A message that may have arrived is sent again as it was, so that it cannot run twice.
-    const words = parts.filter(({ data }) => data?.request_id !== "");
-    const content = JSON.stringify(words);
-    if (this.#unconfirmed?.content !== content) {
-      const message = { messageId: newId(), role: "ROLE_USER", parts, contextId: this.id, taskId: turn?.id };
-      this.#unconfirmed = { content, message };
+  async send(parts, turn, typed) {
+    const unconfirmed = this.#unconfirmed;
+    const [uploads, rest] = [parts.filter((part) => part.filename), parts.filter((part) => !part.filename)];
+    const words = rest.filter(({ data }) => data?.request_id !== "");
+    const files = uploads.map(({ filename, raw }) => ({ name: filename, length: raw.length }));
+    const before = unconfirmed.get();
+    // A message that may have arrived is sent again as it was, so that it cannot run twice. A reload drops its files.
+    if (!(before && isSame(before.words, words) && (!files.length || isSame(before.files, files)))) {
+      const envelope = { messageId: newId(), role: "ROLE_USER", contextId: this.id, taskId: turn?.id };
+      unconfirmed.set({ words, files, typed, message: { ...envelope, parts: rest } });
     }
-    const { message } = this.#unconfirmed;
+    const { message: bare } = unconfirmed.get();
+    const message = { ...bare, parts: [...bare.parts, ...uploads] };
     const params = { message, configuration: { returnImmediately: true, historyLength: 0 } };
     try {
-      const timeout = parts.some((part) => part.raw) ? TRANSFER_MS : undefined;
+      const timeout = uploads.length ? TRANSFER_MS : undefined;
       const { task } = await this.agent.call("SendMessage", params, { timeout });
-      this.#unconfirmed = undefined;
+      unconfirmed.forget();
       this.id ??= task.contextId;
       if (!this.#turns.has(task.id)) this.#turns.set(task.id, { version: 0 });
     } catch (problem) {
-      if (!problem.passing) this.#unconfirmed = undefined;
+      if (!problem.passing) unconfirmed.forget();
       const hasMissed = message.taskId && problem.message.includes("takes no more messages");
       if (!hasMissed || words.some(({ data }) => data?.request_id)) throw problem;
-      await this.send(words); // The turn had just ended, so this opens the next one.
+      await this.send([...words, ...uploads], undefined, typed); // The turn had just ended, so this opens the next one.
     } finally {
       this.live.refresh();
     }

@@ -44,6 +44,8 @@ export function held(...name) {
 /** Like `held`, and also through a reload, until the identity changes. */
 export function kept(...name) {
   const { key, get, set, forget } = held(...name);
+  // After a change of identity and back, it was only held.
+  if (get() && !(key in sessionStorage)) sessionStorage.setItem(key, JSON.stringify(get()));
   return {
     get: () => get() ?? JSON.parse(sessionStorage.getItem(key)),
     set: (value) => (set(value), sessionStorage.setItem(key, JSON.stringify(value))),

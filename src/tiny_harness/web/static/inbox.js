@@ -40,7 +40,7 @@ export class Inbox {
     }
     for (const [id, card] of this.#cards) {
       const page = pages.find(({ agent }) => agent === card.agent);
-      card.isOpen = page?.problem ? card.isOpen : listed.some(({ approval }) => approval.id === id);
+      if (!page?.problem) card.noteListed(listed.some(({ approval }) => approval.id === id));
       card.isServed = agents.some((agent) => agent.id === card.agent.id);
     }
     return { pages, answered: this.service.answers.length };

@@ -147,6 +147,16 @@ function draw() {
 changes.addEventListener("change", () => (frame ??= requestAnimationFrame(draw)));
 addEventListener("hashchange", visit);
 addEventListener("keydown", ({ key }) => key === "Escape" && drawer && shell.showDrawer());
+// A key that is held down is one press. Otherwise it would page through a request, and then approve it.
+addEventListener(
+  "keydown",
+  (event) => {
+    if (!(event.repeat && event.key === "Enter" && !event.shiftKey)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 for (const query of Object.values(WIDE)) query.onchange = () => shell.showDrawer();
 setInterval(redraw, 1000); // Durations and expiries move on.
 begin();
