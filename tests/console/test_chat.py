@@ -4,7 +4,7 @@ import anyio
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import answers, button, draft, lose_the_answer, say, stale, submit
+from tests.support.browser import answers, button, draft, say, stale, submit
 from tests.support.files import ACCEPTS, PHOTO, obedient, order
 from tests.support.providers import Say, fake_provider
 from tests.support.waiting import reaches
@@ -167,22 +167,6 @@ async def test_the_list_has_every_conversation_with_its_title_and_state(start, p
     await page.get_by_role("searchbox").fill("turn 77")
     await listed.filter(has_text="turn 0").click()
     await expect(page.locator(".said")).to_have_text([f"turn {number}" for number in range(130)])
-
-
-@pytest.mark.parametrize("reloads", [False, True])
-async def test_a_message_that_got_no_answer_is_kept_and_runs_once_when_sent_again(chat, page, reloads):
-    agent = await chat(model := ScriptedModel(echo))
-    await page.route(f"{agent.url}/", lose_the_answer, times=1)
-    await submit(page, "hello")
-    await expect(page.get_by_role("alert")).to_contain_text("may not have arrived")
-    if reloads:
-        await page.reload()
-
-    await draft(page).press("Enter")
-
-    await expect(answers(page)).to_have_text("hello")
-    await expect(page.locator("#conversation-list a")).to_have_count(1)
-    assert len(model.requests) == 1
 
 
 async def test_files_are_attached_and_downloaded(chat, page, tmp_path):

@@ -266,6 +266,8 @@ async def test_a_tall_request_is_not_approved_by_its_end_alone(chat, page, paid,
     assert paid == []
     await button(page, "Approve").scroll_into_view_if_needed()
     await expect(button(page, "Approve")).to_be_enabled()
+    await expect(draft(page)).to_have_value("")
+    await draft(page).fill("yes")
     await button(page, key).click()
     await eventually(lambda: paid == [9000])
 
@@ -307,13 +309,12 @@ async def test_each_yes_turns_a_page_of_a_tall_request(chat, page, paid):
     await chat(ScriptedModel(tall, "Done."), {"approve": ["pay"]}, functions=[pay])
     await say(page, "Pay me")
     await expect(button(page, "Approve")).to_be_enabled()
-    await draft(page).fill("yes")
     pane, places = page.locator("#scroll"), []
 
     for _ in range(3):
         before = await pane.evaluate("pane => pane.scrollTop")
         await expect(button(page, "Approve")).to_be_enabled()
-        await draft(page).press("Enter")
+        await say(page, "yes")
         await eventually(lambda at=before: pane.evaluate("(pane, at) => pane.scrollTop !== at", at))
         places.append(await pane.evaluate("pane => pane.scrollTop"))
 
@@ -324,7 +325,7 @@ async def test_each_yes_turns_a_page_of_a_tall_request(chat, page, paid):
 
 @pytest.fixture
 async def tall(chat, page, paid):
-    """A request of two pages, of which the second shows, and a yes that is typed."""
+    """A request of two pages, of which the second shows."""
 
     def pay(amount: int, memo: str) -> str:
         """Pay."""
@@ -335,28 +336,25 @@ async def tall(chat, page, paid):
     await chat(model, {"approve": ["pay"]}, functions=[pay])
     await say(page, "Pay me")
     await expect(button(page, "Approve")).to_be_enabled()
-    await draft(page).fill("yes")
     return approval(page).get_by_text("9000")
 
 
-async def turned(page):
-    """Waits until the page that a yes has turned to counts as read."""
-    await expect(page.get_by_role("alert")).to_contain_text("Read this request")
-    await expect(button(page, "Approve")).to_be_enabled()
-
-
-async def test_an_enter_that_is_held_down_is_one_yes(tall, page, paid):
-    for _ in range(4):
+async def test_an_enter_that_is_held_down_is_one_press(tall, page, paid):
+    for _ in range(2):
+        await button(page, "Approve").focus()
         await page.keyboard.down("Enter")
-        await turned(page)
+        await expect(page.get_by_role("alert")).to_contain_text("Read this request")
+        await expect(button(page, "Deny")).to_be_enabled()
 
-    await expect(tall).to_be_in_viewport()
+    await button(page, "Deny").click()
+
+    await expect(approval(page).locator(".verdict")).to_have_text("Denied")
     assert paid == []
 
 
-async def test_a_doubled_enter_turns_one_page(tall, page):
+async def test_two_quick_yeses_turn_one_page(tall, page):
     async def press():
-        await page.keyboard.press("Enter")
+        await say(page, "yes")
         for _ in range(4):
             await page.evaluate("() => new Promise(requestAnimationFrame)")
         return await page.locator("#scroll").evaluate("pane => pane.scrollTop")
@@ -365,15 +363,6 @@ async def test_a_doubled_enter_turns_one_page(tall, page):
 
     assert await press() == await press()
     await expect(tall).to_be_in_viewport()
-
-
-async def test_a_yes_that_is_typed_again_replaces_the_last(tall, page):
-    await page.keyboard.press("Enter")
-    await turned(page)
-
-    await page.keyboard.type("yes")
-
-    await expect(draft(page)).to_have_value("yes")
 
 
 async def test_a_message_that_arrived_unanswered_is_not_left_to_deny_its_own_request(desk, page):

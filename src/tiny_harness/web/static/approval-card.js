@@ -96,7 +96,7 @@ export class ApprovalCard {
         [this.#counted, this.#unanswered] = [decision, []];
         this.#kept.forget();
       } catch (problem) {
-        if (problem.passing)
+        if (problem.passing && problem.status !== 429)
           throw new Problem(`${problem.message} Your decision may not have arrived. Try again.`);
         this.#unanswered = earlier;
         this.#keep();

@@ -11,6 +11,8 @@ const COMMAND = /^\/[\w-]+(\s|$)/;
 const YES = /^(y|yes|(yes,? )?(i )?approved?|yes,? please)[.!]*$/i;
 const BASE64_GROWTH = 4 / 3;
 
+const sentFiles = new WeakSet();
+
 export class Composer {
   /** The requests whose start has been in view. */
   #begun = new Set();
@@ -85,6 +87,7 @@ export class Composer {
       if (request?.type === "approval") return this.#send([this.#decision(request, text)], turn, typed);
       const [files, attached] = [this.#files, this.#attached];
       const parts = [...wordsFor(turn, text), ...(await Promise.all(files.map(partOf)))];
+      for (const file of files) sentFiles.add(file);
       await this.#send(parts, turn, typed);
       attached.set((attached.get() ?? []).filter((file) => !files.includes(file)));
     });
@@ -128,8 +131,7 @@ export class Composer {
       this.conversation.beginReading(request);
     }
     if (this.conversation.wasRead(request)) return;
-    // So that another yes replaces this one. A "yesyes" would deny the call.
-    $("draft").setSelectionRange(0, this.#draft.text.length);
+    this.#write(""); // It holds a yes at most. Another after it would make "yesyes", which denies the call.
     throw new Problem("Nothing was sent. Read this request to its end, then reply.");
   }
 
@@ -140,27 +142,24 @@ export class Composer {
       if (problem.status !== 0) throw problem;
       throw new Problem("The server did not answer, so this may not have arrived. Send it again.");
     });
-    this.#clear(typed, before);
-  }
-
-  /** A message that got no answer has arrived after all, so it is not to be sent again. */
-  noteArrival() {
-    const sent = !this.action.isRunning && this.conversation.takeArrived();
-    if (!sent) return;
-    this.#files = this.#files.filter((file) => !sent.files.some(({ name }) => name === file.name));
-    this.action.failure = "";
-    this.#clear(sent.typed, this.#kept);
-    redraw();
-  }
-
-  /** Takes what was sent out of the draft. `before` is where that was kept at the time. */
-  #clear(typed, before) {
     const { text = "", request } = before.get() ?? {};
     const rest = text.startsWith(typed) ? text.slice(typed.length) : text;
     before.forget();
     // A new chat has an id by now, and its draft moves there. If it was left, the draft is the next one's.
     if (rest) (this.signal.aborted ? before : this.#kept).set({ text: rest, request });
     this.onSent();
+  }
+
+  /** A message that got no answer has arrived after all, so it is not to be sent again. A later edit stays. */
+  noteArrival() {
+    const sent = !this.action.isRunning && this.conversation.takeArrived();
+    if (!sent) return;
+    const place = [this.agent.id, sent.message.contextId];
+    const [draft, attached] = [kept(this.me.id, "draft", ...place), held(this.me.id, "files", ...place)];
+    if (draft.get()?.text === sent.typed) draft.forget();
+    if (sent.files.length) attached.set(attached.get()?.filter((file) => !sentFiles.has(file)));
+    this.action.failure = "";
+    redraw();
   }
 
   #attach(files) {

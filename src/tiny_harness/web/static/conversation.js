@@ -1,5 +1,5 @@
 // One conversation with one agent, kept as the server has it, whichever tab or client changes it.
-import { TRANSFER_MS } from "./files.js";
+import { fingerprint, TRANSFER_MS } from "./files.js";
 import { jsonLines } from "./http.js";
 import { kept } from "./identity.js";
 import { Live, READING_MS, redraw } from "./live.js";
@@ -56,28 +56,32 @@ export class Conversation {
     this.live.refresh();
   }
 
-  /** The last message, for as long as it is not known whether it arrived. It is kept without its files' bytes. */
-  get #unconfirmed() {
-    return kept(this.me.id, "unconfirmed", this.agent.id, this.id);
+  /** A chat's last message, until it is known to have arrived. It is kept without its files' bytes. */
+  #unconfirmed(id) {
+    return kept(this.me.id, "unconfirmed", this.agent.id, id);
   }
 
-  /** Once that message shows in the conversation, this gives its `typed` and its `files`, one time. */
+  /** Gives that message once, when it shows here. If it was the first, it is kept under no id. */
   takeArrived() {
-    const sent = this.#unconfirmed.get();
-    if (!(sent && this.turns.some((turn) => turn.message_ids.includes(sent.message.messageId)))) return;
-    this.#unconfirmed.forget();
-    return sent;
+    for (const id of [this.id, undefined]) {
+      const sent = this.#unconfirmed(id).get();
+      if (!(sent && this.turns.some((turn) => turn.message_ids.includes(sent.message.messageId)))) continue;
+      this.#unconfirmed(id).forget();
+      return sent;
+    }
   }
 
   /** To that turn, or as a new one. Resolves once the agent has accepted the message. */
   async send(parts, turn, typed) {
-    const unconfirmed = this.#unconfirmed;
+    const unconfirmed = this.#unconfirmed(this.id);
     const [uploads, rest] = [parts.filter((part) => part.filename), parts.filter((part) => !part.filename)];
     const words = rest.filter(({ data }) => data?.request_id !== "");
-    const files = uploads.map(({ filename, raw }) => ({ name: filename, length: raw.length }));
+    const files = uploads.map(fingerprint).sort();
     const before = unconfirmed.get();
-    // A message that may have arrived is sent again as it was, so that it cannot run twice. A reload drops its files.
-    if (!(before && isSame(before.words, words) && (!files.length || isSame(before.files, files)))) {
+    // A message that may have arrived is sent again as it was, so that it cannot run twice.
+    // Without its files it is still that message, as a reload drops them.
+    const isAgain = before && isSame(before.words, words) && (!files.length || isSame(before.files, files));
+    if (!isAgain) {
       const envelope = { messageId: newId(), role: "ROLE_USER", contextId: this.id, taskId: turn?.id };
       unconfirmed.set({ words, files, typed, message: { ...envelope, parts: rest } });
     }
@@ -91,10 +95,12 @@ export class Conversation {
       this.id ??= task.contextId;
       if (!this.#turns.has(task.id)) this.#turns.set(task.id, { version: 0 });
     } catch (problem) {
-      if (!problem.passing) unconfirmed.forget();
+      // Only the agent's own no speaks for an earlier try. An expired login says nothing of it.
+      if (!problem.passing && (!isAgain || problem.status === 200)) unconfirmed.forget();
       const hasMissed = message.taskId && problem.message.includes("takes no more messages");
       if (!hasMissed || words.some(({ data }) => data?.request_id)) throw problem;
-      await this.send([...words, ...uploads], undefined, typed); // The turn had just ended, so this opens the next one.
+      // The turn had just ended, so this opens the next one.
+      await this.send([...words, ...uploads], undefined, typed);
     } finally {
       this.live.refresh();
     }

@@ -19,6 +19,13 @@ export function partOf(file) {
   });
 }
 
+/** Tells one such part from another. It is FNV-1a, as crypto.subtle is missing on plain-HTTP pages. */
+export function fingerprint({ filename, raw }) {
+  let hash = 0x811c9dc5;
+  for (let at = 0; at < raw.length; at++) hash = Math.imul(hash ^ raw.charCodeAt(at), 0x01000193);
+  return `${filename} ${raw.length} ${hash}`;
+}
+
 /** The files under that path of an agent. A stored one is fetched by the page, as a plain link could not carry the identity. */
 export function fileList(files, agent, path, action, disabled = false) {
   const item = ({ id, name, url, size: bytes }) => {
