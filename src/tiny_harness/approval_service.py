@@ -12,6 +12,7 @@ from tiny_harness.store.rows import UnknownTask
 from tiny_harness.store.store import Store
 from tiny_harness.task import decisions
 from tiny_harness.task.approvals import Channel, Decision
+from tiny_harness.task.calls import Call
 from tiny_harness.task.edits import BadEdit
 from tiny_harness.task.people import Participant
 from tiny_harness.task.task import Task
@@ -60,16 +61,20 @@ async def decide(
 async def file_of(store: Store, approval_id: str, file_id: str, by: Participant | None) -> StoredFile:
     """One that an open request names, for somebody who may decide it. Raises UnknownApproval."""
     found = await store.approvals.find(approval_id) if is_valid_id(approval_id) else None
-    if found and by and found[1].admits(by):
-        with suppress(UnknownTask):
-            task = await store.get(found[0].task_id, all_calls=False)
-            for call in task.open_calls:
-                is_open = call.request and call.request.request_id == approval_id and not call.response
-                if is_open and call.terms and any(file.id == file_id for file in call.terms.files):
-                    for stored in await store.files.of_conversation(task, call.number):
-                        if stored.file.id == file_id:
-                            return stored
+    if not (found and by and found[1].admits(by)):
+        raise UnknownApproval
+    with suppress(UnknownTask):
+        task = await store.get(found[0].task_id, all_calls=False)
+        call = next((call for call in task.open_calls if _shows_file(call, approval_id, file_id)), None)
+        for stored in await store.files.of_conversation(task, call.number) if call else ():
+            if stored.file.id == file_id:
+                return stored
     raise UnknownApproval
+
+
+def _shows_file(call: Call, approval_id: str, file_id: str) -> bool:
+    is_open = call.request and call.request.request_id == approval_id and not call.response
+    return bool(is_open and call.terms and any(file.id == file_id for file in call.terms.files))
 
 
 async def recheck_requests(store: Store, dispatcher: Dispatcher) -> None:

@@ -96,7 +96,8 @@ def load_files(
             problems += error.problems
             with suppress(ConfigError):  # A file that only lacks a secret can still be checked for clashes.
                 agents.append(Settings.load(path, overrides=overrides, require_secrets=False))
-    add_secrets(secret for settings in agents for secret in settings.secrets())  # A problem may quote a URL.
+    # Before the checks, as a problem may quote a URL. A start and a reload rely on this too.
+    add_secrets(secret for settings in agents for secret in settings.secrets())
     if base_url:
         agents = [_under(base_url, settings) for settings in agents]
     if len(agents) == len(files):  # A file that did not load may be the sibling that seems to be missing.

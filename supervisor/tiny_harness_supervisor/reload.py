@@ -10,7 +10,6 @@ from tiny_harness.config import Settings
 from tiny_harness.config.imports import import_function, import_object
 from tiny_harness.errors import ConfigError, HarnessError
 from tiny_harness.telemetry.logs import get_logger
-from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness_supervisor.agents import Agent, Agents
 from tiny_harness_supervisor.announce import warn_of_mistakes
 from tiny_harness_supervisor.bases import bases_of, require_same_roles
@@ -89,7 +88,6 @@ class Reloader:
 
     def _validate(self) -> tuple[dict[str, Settings], dict[str, object]]:
         loaded = self._plan.load()
-        add_secrets(secret for settings in loaded for secret in settings.secrets())
         require_same_roles([agent.settings for agent in self._agents.by_id.values()], self._bases, loaded)
         shared = shared_settings(loaded[0])
         if changed := sorted(

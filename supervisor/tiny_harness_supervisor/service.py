@@ -17,7 +17,6 @@ from tiny_harness.config import Settings
 from tiny_harness.durable.connection import connect
 from tiny_harness.process import run_process
 from tiny_harness.telemetry.metrics import watch_event_loop
-from tiny_harness.telemetry.redaction import add_secrets
 from tiny_harness.web.server import address_of, serve_http
 from tiny_harness_supervisor import systemd
 from tiny_harness_supervisor.failures import log_failure
@@ -28,7 +27,6 @@ from tiny_harness_supervisor.tree import Component, ComponentFailed, Tree, open_
 
 async def run(plan: Plan, files: list[Settings], sock: socket.socket | None) -> int:
     """Run the agents until a signal or a failure, and return the exit code. A worker has no socket."""
-    add_secrets(secret for settings in files for secret in settings.secrets())
     signals = Signals()
 
     async def service() -> int:

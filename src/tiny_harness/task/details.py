@@ -33,15 +33,15 @@ def _of_calls(task: Task, first_call: int) -> JsonObject:
             "sub_tasks": [_describe(call.sub_task) for call in calls if call.sub_task],
             "plan": {"steps": [*task.plan]},
             "tool_calls": [{"name": c.tool, "outcome": c.entry.outcome} for c in calls if c.entry.outcome],
-            "usage": _describe_usage(task.usage),
-            "own_usage": _describe_usage(task.own_usage),
+            "usage": describe_usage(task.usage),
+            "own_usage": describe_usage(task.own_usage),
             **troubles,
         },
         TIMELINE_KEY: TIMELINE.dump_python([call.entry for call in calls], exclude_none=True),
     }
 
 
-def _describe_usage(usage: Usage) -> JsonObject:
+def describe_usage(usage: Usage) -> JsonObject:
     rare: JsonObject = {
         "cache_write_tokens": usage.cache_write_tokens,
         "known_cost_usd": usage.known_cost_usd,
@@ -91,7 +91,7 @@ def _describe_model_call(call: ModelCall) -> JsonObject:
         "provider": call.source.provider,
         "model": call.source.model,
         "instructions": call.source.instructions,
-        "usage": _describe_usage(call.usage),
+        "usage": describe_usage(call.usage),
         "started_at": call.started_at,
         "ended_at": call.ended_at,
     }

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from tiny_harness import wire
 from tiny_harness.task.decisions import CHANGED_NOTHING
-from tiny_harness.task.details import TASK_KEY, TIMELINE, details
+from tiny_harness.task.details import TIMELINE, describe_usage
 from tiny_harness.task.events import MessageReceived, Status, StatusChanged, in_history
 from tiny_harness.task.requests import Request, objects_in, warning_of
 from tiny_harness.task.snapshot import Snapshot
@@ -22,7 +22,6 @@ MAX_FORMATTED = 50_000
 
 def turn_view(snapshot: Snapshot) -> JsonObject:
     task, status = snapshot.task, snapshot.task.status
-    known = details(task)[TASK_KEY] if snapshot.has_details else None
     return {
         "id": task.id,
         "version": task.version,
@@ -38,8 +37,8 @@ def turn_view(snapshot: Snapshot) -> JsonObject:
         ],
         "items": [*_formatted([*_Dialogue(snapshot).items()])],
         "files": [{"id": f.id, "name": f.name, "size": f.size, "url": f.url} for f in task.artifacts],
-        "plan": [*task.plan] if known else [],
-        "usage": known.get("usage") if isinstance(known, dict) else None,
+        "plan": [*task.plan] if snapshot.has_details else [],
+        "usage": describe_usage(task.usage) if snapshot.has_details else None,
     }
 
 

@@ -35,11 +35,19 @@ export class Composer {
   }
 
   get #kept() {
-    return kept(this.me.id, "draft", this.agent.id, this.conversation.id);
+    return this.#unsent(this.conversation.id).draft;
   }
 
   get #attached() {
-    return held(this.me.id, "files", this.agent.id, this.conversation.id);
+    return this.#unsent(this.conversation.id).attached;
+  }
+
+  /** Where the text and the files of that conversation wait. A new one has no id. */
+  #unsent(id) {
+    return {
+      draft: kept(this.me.id, "draft", this.agent.id, id),
+      attached: held(this.me.id, "files", this.agent.id, id),
+    };
   }
 
   get #files() {
@@ -154,8 +162,7 @@ export class Composer {
   noteArrival() {
     const sent = !this.action.isRunning && this.conversation.takeArrived();
     if (!sent) return;
-    const place = [this.agent.id, sent.message.contextId];
-    const [draft, attached] = [kept(this.me.id, "draft", ...place), held(this.me.id, "files", ...place)];
+    const { draft, attached } = this.#unsent(sent.message.contextId);
     if (draft.get()?.text === sent.typed) draft.forget();
     if (sent.files.length) attached.set(attached.get()?.filter((file) => !sentFiles.has(file)));
     this.action.failure = "";
